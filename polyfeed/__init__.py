@@ -1,0 +1,1 @@
+"""Fast, repeatable data loading for multi-task speech pretraining."""

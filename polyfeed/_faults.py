@@ -1,0 +1,46 @@
+"""The two ways that a row is left out, neither of them silent: skipped as bad, or filtered by a limit."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyfeed.errors import DataError, RowError
+
+logger = logging.getLogger("polyfeed")
+
+_LISTED = 20
+
+
+class SkipBudget:
+    """Lets up to ``limit`` distinct bad rows be skipped, logging each once, and raises at the next."""
+
+    def __init__(self, limit: int = 0) -> None:
+        self.limit = limit
+        self.skipped: set[tuple[str, int]] = set()
+
+    def spend(self, faults: Sequence[RowError]) -> None:
+        new = list({(f.path, f.line): f for f in faults if (f.path, f.line) not in self.skipped}.values())
+        if len(self.skipped) + len(new) > self.limit:
+            advice = (
+                f"That is more than the {self.limit} bad rows that --max-bad-rows allows."
+                if self.limit
+                else "Mend the input, or allow skipping with --max-bad-rows."
+            )
+            others = [*map(str, new[1:_LISTED]), *["and perhaps more"] * (len(new) >= _LISTED)]
+            raise RowError(new[0].path, new[0].line, "\n".join([new[0].cause, *others, advice]))
+        for fault in new:
+            self.skipped.add((fault.path, fault.line))
+            logger.warning("skipped bad row %d of at most %d: %s", len(self.skipped), self.limit, fault)
+
+
+def filter_rows(rows: NDArray[np.int64], keep: NDArray[np.bool_], source: str, reason: str) -> NDArray[np.int64]:
+    """Says how many rows go. Losing most of them means that the limit is wrong, and is an error."""
+    dropped = len(rows) - int(keep.sum())
+    message = f"{source}: {dropped:,} of {len(rows):,} rows {reason}"
+    if 2 * dropped > len(rows):
+        raise DataError(f"{message}; raise that limit")
+    if dropped:
+        logger.warning("%s and are left out", message)
+    return rows[keep]

@@ -1,0 +1,155 @@
+"""Reads planned steps through worker processes, and keeps the one position that all ranks share."""
+
+import itertools
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from polyfeed.errors import DataError, RowError
+from polyfeed.loading.plan import Planner, Step
+from polyfeed.loading.stream import Batch, Stream
+
+logger = logging.getLogger(__name__)
+
+STATE_VERSION = 1
+Position = tuple[int, int]  # the pass, from 1, and the step in it
+Loaded = tuple[dict[str, Batch], list[RowError]]
+
+
+class _StepReader(Dataset[Loaded]):
+    """The index is the step itself, keys included, so a persistent worker has no state to go stale."""
+
+    def __init__(self, streams: list[Stream]) -> None:
+        self.streams = streams
+
+    def __getitem__(self, step: Step) -> Loaded:
+        batches: dict[str, Batch] = {stream.name: {} for stream in self.streams}
+        faults = []
+        for stream, (rows, keys) in zip(self.streams, step, strict=False):
+            examples = []
+            for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
+                try:
+                    examples.append(stream.load(row, key))
+                except RowError as fault:
+                    faults.append(fault)
+            if examples:
+                batches[stream.name] = stream.collate(examples)
+        return batches, faults
+
+
+class _Steps:
+    """A sampler whose steps can be replaced between epochs."""
+
+    upcoming: Iterable[Step] = ()
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.upcoming)
+
+
+def _unchanged(loaded: Loaded) -> Loaded:
+    return loaded
+
+
+class Loader:
+    """Iterating gives this rank's samples up to the end of the current pass.
+
+    In training, the passes form one endless run of steps, and rank r of w takes steps r, r + w, ... of it. A last round
+    that is short is filled from the next pass, so every rank has the same number of real batches and no step is
+    repeated or lost. In evaluation, each iteration is the same single pass, and a rank that runs out gets ``{}``.
+    """
+
+    def __init__(
+        self, planner: Planner, *, rank: int = 0, world_size: int = 1, num_workers: int = 0, prefetch: int = 2
+    ) -> None:
+        if not 0 <= rank < world_size:
+            raise ValueError(f"rank {rank} is not one of {world_size} ranks")
+        self.planner, self.mixture = planner, planner.mixture
+        self.rank, self.world_size = rank, world_size
+        self.position: Position = (1, 0)
+        self._reader = _StepReader(self.mixture.streams)
+        self._steps = _Steps()
+        with_workers: dict[str, Any] = {
+            "persistent_workers": True,
+            "prefetch_factor": prefetch,
+            # Spawned ranks would spawn their workers too, copying every index and loading every kernel again.
+            "multiprocessing_context": "fork" if sys.platform == "linux" else None,
+        }
+        self._workers = DataLoader(
+            self._reader,
+            batch_size=None,
+            sampler=self._steps,
+            collate_fn=_unchanged,
+            num_workers=num_workers,
+            pin_memory=torch.cuda.is_initialized(),
+            generator=torch.Generator(),  # or starting an epoch would draw from the global one
+            **(with_workers if num_workers else {}),
+        )
+
+    def __len__(self) -> int:
+        number, step = self.position
+        return -((step - len(self.planner[number])) // self.world_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._steps.upcoming = self._own_steps(self.position, len(self))
+        for loaded in self._workers:
+            sample = self._sample(loaded)
+            self.skip(1)
+            yield sample
+
+    def skip(self, rounds: int) -> None:
+        """Moves past that many samples of every rank, reading nothing."""
+        if self.mixture.training:
+            self.position = self._after(self.position, rounds * self.world_size)
+
+    def example(self) -> Any:
+        """The first sample of the current pass that is not empty, read in this process."""
+        plan = self.planner[self.position[0]]
+        samples = (self._sample(self._reader[plan[step]]) for step in range(len(plan)))
+        return next(filter(None, samples), {})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"version": STATE_VERSION, "position": list(self.position), "plan": self.planner.fingerprint()}
+
+    def load_state_dict(self, state: dict[str, Any], between_epochs: bool = False) -> None:
+        """Refuses a position in other data. ``between_epochs`` allows new limits, since no pass is half done."""
+        if state["version"] > STATE_VERSION:
+            raise DataError(f"the saved position has format version {state['version']}, which needs a newer polyfeed")
+        now = self.planner.fingerprint()
+        changed = [part for part in now if now[part] != state["plan"][part]]
+        number, step = state["position"]
+        if changed == ["limits"] and between_epochs:
+            if step:
+                logger.warning("the batch limits have changed: the first %d steps of this pass are read again", step)
+            step = 0
+        elif changed:
+            differences = "; ".join(f"{part} was {state['plan'][part]} and is {now[part]}" for part in changed)
+            raise DataError(
+                f"the saved position belongs to other data or settings: {differences}. "
+                "Restore them, or start the data afresh with --reset-dataloader"
+            )
+        self.position = (number, step)
+
+    def _after(self, position: Position, steps: int) -> Position:
+        number, step = position[0], position[1] + steps
+        while step and step >= len(self.planner[number]):
+            number, step = number + 1, step - len(self.planner[number])
+        return number, step
+
+    def _own_steps(self, position: Position, rounds: int) -> Iterator[Step]:
+        if not self.mixture.training:
+            plan = self.planner[1]
+            own = (plan[step] for step in range(self.rank, len(plan), self.world_size))
+            yield from itertools.islice(itertools.chain(own, [[]]), rounds)
+            return
+        for done in range(rounds):
+            position = self._after(position, self.world_size if done else self.rank)
+            yield self.planner[position[0]][position[1]]
+
+    def _sample(self, loaded: Loaded) -> Any:
+        batches, faults = loaded
+        self.mixture.budget.spend(faults)
+        return self.mixture.arrange(batches) if any(batches.values()) else {}

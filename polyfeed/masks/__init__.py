@@ -1,0 +1,1 @@
+"""Masks and noise for masked prediction."""

@@ -1,0 +1,1 @@
+"""MMSpeech's three streams, its stages and its batches. Internal: these names may change."""

@@ -1,0 +1,94 @@
+"""The settings of the speech task. Each field is a flag of ``unify_speech_text_task``."""
+
+# fairseq's omegaconf understands Optional[str], and not str | None.
+# ruff: noqa: UP045
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, Optional
+
+from polyfeed.audio._speed import FASTEST, SLOWEST
+from polyfeed.errors import DataError
+from polyfeed.text.normalise import LANGUAGES
+
+STREAMS = ("pair", "text", "audio")
+_DEFAULT_MIX = {1: "0:1:0", 2: "1:2:4", 3: "2:1:0"}
+
+
+def flag(default: Any, help: str, **metadata: Any) -> Any:
+    return field(default=default, metadata={"help": help, **metadata})
+
+
+@dataclass
+class SpeechSettings:
+    text_data: Optional[str] = flag(None, "TSV of id and text")
+    audio_data: Optional[str] = flag(None, "TSV of id, audio path and comma-separated codes, which may be empty")
+    speech_text_data: Optional[str] = flag(None, "TSV of id, audio path and transcript")
+    valid_data: Optional[str] = flag(None, "TSV for every split not named train: text in stage 1, otherwise pairs")
+    text_selected_cols: Optional[str] = flag(None, "zero-based columns of id and text, such as 0,2")
+    audio_selected_cols: Optional[str] = flag(None, "zero-based columns of id, path and codes")
+    speech_text_selected_cols: Optional[str] = flag(None, "zero-based columns of id, path and transcript")
+    audio_root: Optional[str] = flag(None, "folder that relative audio paths start at (default: found out per file)")
+    max_bad_rows: int = flag(0, "skip up to this many bad rows of a split, logging each, before stopping")
+
+    train_stage: int = flag(2, "1: text; 2: audio, text and pairs; 3: pairs and text; 4: evaluation only")
+    mix_ratio: Optional[str] = flag(None, "rows of pairs:text:audio (default: 1:2:4 in stage 2, 2:1:0 in stage 3)")
+    pretrain_seed: int = flag(7, "with --seed, decides the order of the data and all augmentation")
+
+    lang: str = flag("zh", "zh or en")
+    bpe: Optional[str] = flag(None, "bert for WordPiece; anything else means GPT-2's BPE")
+    bpe_dir: Optional[str] = flag(None, "folder with dict.txt and the tokeniser's files")
+    phone_dict_path: Optional[str] = flag(None, "fairseq dictionary of phones")
+    text2phone_path: Optional[str] = flag(None, "Mandarin lexicon of word TAB phones (default: pypinyin)")
+    max_tgt_length: int = flag(30, "in English words or Mandarin characters: longer text is cut, longer pairs left out")
+    audio_code_dict_size: int = flag(30000, "number of audio codes in the vocabulary")
+    code_dict_size: int = flag(8192, "number of OFA's image codes in the vocabulary")
+    num_bins: int = flag(1000, "number of OFA's location bins in the vocabulary")
+
+    config_yaml_path: Optional[str] = flag(None, "fbank YAML with CMVN and SpecAugment (default: no transforms)")
+    sample_rate: int = flag(16000, "in Hz; all audio is resampled to it")
+    n_frames_per_step: int = flag(1, "stack this many 10 ms frames into one")
+    speed_factors: str = flag("0.9,1.0,1.1", "speeds that training draws from; 1.0 turns speed perturbation off")
+    phone_mask_prob: float = flag(0.3, "share of a text row's phones that are masked or replaced")
+    audio_mask_prob: float = flag(0.7, "the model's span mask probability on audio-only batches")
+    pair_mask_prob: float = flag(0.3, "the model's span mask probability on paired batches")
+
+    def check(self) -> None:
+        def require(name: str, holds: bool, wanted: str) -> None:
+            if not holds:
+                raise DataError(f"{flag_name(name)} must be {wanted}, not {getattr(self, name)!r}")
+
+        require("train_stage", self.train_stage in (1, 2, 3, 4), "1, 2, 3 or 4")
+        require("lang", self.lang in LANGUAGES, " or ".join(LANGUAGES))
+        for name in ("bpe_dir", "phone_dict_path"):
+            require(name, bool(getattr(self, name)), "given (polyfeed prepare makes it)")
+        for name in ("max_tgt_length", "n_frames_per_step"):
+            require(name, getattr(self, name) >= 1, "at least 1")
+        require("sample_rate", self.sample_rate >= 1000, "in Hz, and at least 1000")
+        for name in ("max_bad_rows", "audio_code_dict_size", "code_dict_size", "num_bins"):
+            require(name, getattr(self, name) >= 0, "at least 0")
+        for name in ("phone_mask_prob", "audio_mask_prob", "pair_mask_prob"):
+            require(name, 0 <= getattr(self, name) <= 1, "from 0 to 1")
+        speeds = _numbers(self.speed_factors, ",")
+        in_range = bool(speeds) and all(SLOWEST <= speed <= FASTEST for speed in map(float, speeds))
+        require("speed_factors", in_range, f"a comma list of numbers from {SLOWEST} to {FASTEST}")
+        if self.mix_ratio is not None:
+            weights = _numbers(self.mix_ratio, ":")
+            require("mix_ratio", len(weights) == 3 and min(weights) >= 0, "three numbers such as 1:2:4")
+
+    def speeds(self) -> tuple[float, ...]:
+        return tuple(map(float, _numbers(self.speed_factors, ",")))
+
+    def mix(self) -> dict[str, Fraction]:
+        return dict(zip(STREAMS, _numbers(self.mix_ratio or _DEFAULT_MIX[self.train_stage], ":"), strict=True))
+
+
+def flag_name(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def _numbers(text: str, separator: str) -> list[Fraction]:
+    try:
+        return [Fraction(part) for part in text.split(separator)]
+    except (ValueError, ZeroDivisionError):
+        return []

@@ -1,0 +1,83 @@
+"""Which streams each stage and split reads, and the shape of its samples."""
+
+import functools
+import logging
+from collections.abc import Mapping
+
+from polyfeed._faults import SkipBudget
+from polyfeed.audio._config import read_feature_config
+from polyfeed.audio._front_end import FrontEnd
+from polyfeed.errors import DataError
+from polyfeed.loading.stream import Batch, Mixture, Stream
+from polyfeed.speech.settings import STREAMS, SpeechSettings, flag_name
+from polyfeed.speech.streams import AudioStream, Context, PairStream, TextStream
+from polyfeed.text.encoder import TextEncoder
+
+logger = logging.getLogger(__name__)
+
+_MAIN = {1: "text", 2: "audio", 3: "pair"}
+_SLOTS = {1: ("text",), 2: STREAMS, 3: ("pair", "text")}
+_SETTING_PREFIX = {"pair": "speech_text", "text": "text", "audio": "audio"}
+_CLASSES: dict[str, type[PairStream | TextStream | AudioStream]] = {
+    "pair": PairStream,
+    "text": TextStream,
+    "audio": AudioStream,
+}
+
+
+def text_encoder(settings: SpeechSettings) -> TextEncoder:
+    settings.check()
+    return TextEncoder(
+        lang=settings.lang,
+        bpe=settings.bpe,
+        bpe_dir=str(settings.bpe_dir),
+        phone_dict=str(settings.phone_dict_path),
+        lexicon=settings.text2phone_path,
+        blocks=(settings.audio_code_dict_size, settings.code_dict_size, settings.num_bins),
+    )
+
+
+def front_end(settings: SpeechSettings, split: str) -> FrontEnd:
+    config = read_feature_config(settings.config_yaml_path, split)
+    speeds = settings.speeds() if split == "train" else (1.0,)
+    return FrontEnd(settings.sample_rate, config, speeds, settings.n_frames_per_step)
+
+
+def open_split(settings: SpeechSettings, text: TextEncoder, split: str) -> Mixture:
+    """Training gives a batch of text in stage 1, (pair, text, audio) in stage 2 and (pair, text) in stage 3, with
+    ``{}`` in a slot that has no rows. Every other split gives one batch of ``valid_data``."""
+    stage, training = settings.train_stage, split == "train"
+    context = Context(settings, text, front_end(settings, split), training, SkipBudget(settings.max_bad_rows))
+
+    def data_setting(name: str) -> str:
+        return f"{_SETTING_PREFIX[name]}_data" if training else "valid_data"
+
+    def open_stream(name: str) -> Stream:
+        path = getattr(settings, data_setting(name))
+        if not path:
+            raise DataError(f"the {split} split of stage {stage} needs {flag_name(data_setting(name))}")
+        stream = _CLASSES[name](context, path, getattr(settings, f"{_SETTING_PREFIX[name]}_selected_cols"))
+        logger.info("%s: %d %s rows from %s", split, len(stream.rows), name, path)
+        return stream
+
+    if not training:
+        return Mixture(open_stream("text" if stage == 1 else "pair"), training=False, budget=context.budget)
+    if stage not in _MAIN:
+        raise DataError(f"--train-stage {stage} only evaluates; training needs stage 1, 2 or 3")
+    main = _MAIN[stage]
+    if stage == 1:
+        return Mixture(open_stream(main), budget=context.budget)
+    mix = settings.mix()
+    if not mix[main]:
+        raise DataError(f"--mix-ratio {settings.mix_ratio} gives no {main} rows, which lead stage {stage}")
+    sides = [name for name in _SLOTS[stage] if name != main and mix[name] and getattr(settings, data_setting(name))]
+    return Mixture(
+        open_stream(main),
+        [(open_stream(name), mix[name] / mix[main]) for name in sides],
+        arrange=functools.partial(_in_slots, _SLOTS[stage]),
+        budget=context.budget,
+    )
+
+
+def _in_slots(slots: tuple[str, ...], batches: Mapping[str, Batch]) -> tuple[Batch, ...]:
+    return tuple(batches.get(name, {}) for name in slots)

@@ -1,0 +1,1 @@
+"""From transcripts to token and phone ids, and error rates. Internal: these names may change."""

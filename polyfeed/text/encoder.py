@@ -1,0 +1,60 @@
+"""One object for all that is done to a transcript."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyfeed._files import PathLike, read_text
+from polyfeed.errors import DataError
+from polyfeed.text.dictionary import UNK, PhoneSet, Vocabulary, digest
+from polyfeed.text.english import EnglishPhones
+from polyfeed.text.mandarin import LexiconPhones, PinyinPhones
+from polyfeed.text.tokenise import tokeniser_class
+
+
+def phonemiser(lang: str, lexicon: PathLike | None) -> EnglishPhones | LexiconPhones | PinyinPhones:
+    """As in MMSpeech, a lexicon is read for Mandarin only."""
+    if lang == "en":
+        return EnglishPhones()
+    return LexiconPhones(lexicon) if lexicon else PinyinPhones()
+
+
+class TextEncoder:
+    """Its methods take normalised text."""
+
+    def __init__(
+        self,
+        *,
+        lang: str,
+        bpe: str | None,
+        bpe_dir: PathLike,
+        phone_dict: PathLike,
+        lexicon: PathLike | None,
+        blocks: tuple[int, int, int],
+    ) -> None:
+        folder, kind = Path(bpe_dir), tokeniser_class(bpe)
+        if missing := [name for name in ("dict.txt", *kind.files) if not (folder / name).is_file()]:
+            raise DataError(
+                f"{folder}: lacks {', '.join(missing)}. --bpe bert reads vocab.txt; "
+                "any other --bpe reads encoder.json and vocab.bpe"
+            )
+        self.lang = lang
+        self.tokeniser = kind(folder)
+        self.vocabulary = Vocabulary(folder / "dict.txt", *blocks)
+        self.phone_set = PhoneSet(phone_dict, with_lexicon=bool(lexicon))
+        self._phonemise = phonemiser(lang, lexicon)
+        tokeniser_files = [read_text(folder / name).strip() for name in kind.files]
+        # What a model's embeddings stand for. GPT-2's symbols are mere numbers, so its files count too.
+        self.fingerprints = {
+            "vocabulary": f"{len(self.vocabulary)} symbols, {digest(self.vocabulary.symbols + tokeniser_files)}",
+            "phone dictionary": f"{len(self.phone_set.symbols)} symbols, {digest(self.phone_set.symbols)}",
+        }
+        self.identity = [lang, self._phonemise.identity, self.fingerprints["phone dictionary"]]
+
+    def tokens(self, text: str) -> NDArray[np.int64]:
+        ids = self.vocabulary.text_ids
+        return np.array([ids.get(symbol, UNK) for symbol in self.tokeniser.symbols(f" {text}")], np.int64)
+
+    def phones(self, text: str) -> NDArray[np.int64]:
+        return self.phone_set.encode(self._phonemise(text))

@@ -1,0 +1,92 @@
+"""Mandarin text to phones: through pypinyin, or through a lexicon.
+
+Both read digits one by one, and give ``<unk>`` for each symbol or Latin word that they cannot pronounce.
+"""
+
+import functools
+import re
+from typing import Any
+
+from polyfeed._files import PathLike, read_lines
+from polyfeed.errors import DataError, RowError
+from polyfeed.text.dictionary import digest
+
+UNKNOWN = "<unk>"
+_DIGITS = str.maketrans("0123456789", "零一二三四五六七八九")
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _pinyin_of(word: str) -> tuple[str, ...]:
+    from pypinyin import Style, pinyin
+
+    initials = pinyin([word], Style.INITIALS, strict=False, errors="ignore")
+    finals = pinyin([word], Style.FINALS_TONE3, strict=False, errors="ignore")
+    if not finals:
+        return (UNKNOWN,) * len(word.split())
+    syllables = ((initial, final) for (initial,), (final,) in zip(initials, finals, strict=True))
+    return tuple(phone for pair in syllables for phone in dict.fromkeys(pair) if phone)
+
+
+class PinyinPhones:
+    """An initial, where there is one, and a final with its tone number."""
+
+    def __init__(self) -> None:
+        from pypinyin import __version__
+        from pypinyin.seg.simpleseg import seg
+
+        self.identity = f"pypinyin {__version__}"
+        self._words = seg
+
+    def inventory(self) -> list[str]:
+        """Every initial, and every final in every tone."""
+        from pypinyin.contrib.tone_convert import to_finals, to_initials
+        from pypinyin.pinyin_dict import pinyin_dict
+
+        syllables = {syllable for readings in pinyin_dict.values() for syllable in readings.split(",")}
+        initials = {to_initials(syllable, strict=False) for syllable in syllables}
+        finals = {to_finals(syllable, strict=False) for syllable in syllables} - {""}
+        return sorted((initials | {final + tone for final in finals for tone in ("", *"1234")}) - {""})
+
+    def __call__(self, text: str) -> list[str]:
+        return [phone for word in self._words(text.translate(_DIGITS)) for phone in _pinyin_of(word)]
+
+
+@functools.cache
+def _simplifier() -> Any:
+    from opencc import OpenCC
+
+    return OpenCC("t2s")
+
+
+class LexiconPhones:
+    """Lines are ``word TAB phones``. The first entry of a word counts, in any letter case."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._phones: dict[str, list[str]] = {}
+        for number, line in read_lines(path):
+            word, _, phones = line.strip().partition("\t" if "\t" in line else " ")
+            if not phones.split():
+                raise RowError(path, number, f"expected a word, a tab and its phones, not {line!r}")
+            self._phones.setdefault(word.strip().lower(), phones.split())
+        if not self._phones:
+            raise DataError(f"{path}: has no entries")
+        self._prefixes = {word[:end] for word in self._phones for end in range(1, len(word) + 1)}
+        self.identity = digest(f"{word} {phones}" for word, phones in self._phones.items())
+
+    def inventory(self) -> list[str]:
+        return sorted({phone for phones in self._phones.values() for phone in phones})
+
+    def __call__(self, text: str) -> list[str]:
+        """Takes the longest stretch that begins some word, as MMSpeech does; if it is no word, its characters."""
+        text = _simplifier().convert(text.translate(_DIGITS))
+        phones: list[str] = []
+        start = 0
+        while start < len(text):
+            end = start + 1
+            while end < len(text) and text[start : end + 1] in self._prefixes:
+                end += 1
+            stretch = text[start:end]
+            for word in [stretch] if stretch in self._phones else re.sub(r"\s", "", stretch):
+                phones += self._phones.get(word, [UNKNOWN])
+            start = end
+        return phones

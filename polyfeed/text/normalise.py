@@ -1,0 +1,46 @@
+"""The normal form of a transcript, which both its tokens and its phones are made from."""
+
+import functools
+import re
+import string
+import unicodedata
+
+LANGUAGES = ("zh", "en")
+HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+
+_SPACE_RUNS = re.compile(r"\s+")
+_SPACE_BETWEEN_HAN = re.compile(rf"(?<=[{HAN}])\s+(?=[{HAN}])")
+_FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+
+
+@functools.cache
+def punctuation() -> frozenset[int]:
+    """The code points of Unicode's punctuation, and of ASCII's symbols in both widths."""
+    symbols = {*map(ord, string.punctuation)}
+    symbols |= {wide for wide, narrow in _FULL_WIDTH_TO_ASCII.items() if narrow in symbols}
+
+    return frozenset(symbols | {code for code in range(0x10000) if unicodedata.category(chr(code)).startswith("P")})
+
+
+@functools.cache
+def _mandarin_table() -> dict[int, int]:
+    return _FULL_WIDTH_TO_ASCII | dict.fromkeys(punctuation(), ord(" "))
+
+
+def normalise(text: str, lang: str) -> str:
+    text = text.lower()
+    if lang == "en":
+        text = text.lstrip(",.!?*#:;~").replace("-", " ").replace("/", " ").replace("<person>", "person")
+    else:
+        # Word-segmented and plain transcripts come out the same.
+        text = _SPACE_BETWEEN_HAN.sub("", text).translate(_mandarin_table())
+    return _SPACE_RUNS.sub(" ", text).strip()
+
+
+def length(text: str, lang: str) -> int:
+    """What ``--max-tgt-length`` counts: English words or Mandarin characters."""
+    return text.count(" ") + 1 if lang == "en" else len(text)
+
+
+def cut(text: str, lang: str, limit: int) -> str:
+    return " ".join(text.split(" ")[:limit]) if lang == "en" else text[:limit].rstrip()

@@ -1,0 +1,163 @@
+"""The repairs. Each is a context manager round the loading of one module."""
+
+import argparse
+import collections
+import dataclasses
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+
+class _Overlay:
+    """Stands in for a library inside one module, with a few names replaced."""
+
+    def __init__(self, library: Any, **replaced: Any) -> None:
+        self._library = library
+        vars(self).update(replaced)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._library, name)
+
+
+@contextmanager
+def hashable_configs(module: Any) -> Iterator[None]:
+    """Python 3.11 refuses unhashable defaults. ``default_factory`` is no way out: ``hydra_init`` reads ``.default``."""
+    stock = dataclasses.dataclass
+
+    def hashable_dataclass(cls: Any = None, /, **options: Any) -> Any:
+        if cls is None:
+            return functools.partial(hashable_dataclass, **options)
+        made = stock(cls, **options)
+        if made.__module__ == module.__name__ and made.__hash__ is None:
+            made.__hash__ = object.__hash__
+        return made
+
+    dataclasses.dataclass = hashable_dataclass
+    try:
+        yield
+    finally:
+        dataclasses.dataclass = stock
+
+
+@contextmanager
+def plugin_scan_by_name(module: Any) -> Iterator[None]:
+    """hydra's plugin scan calls ``find_module``, which Python 3.12 has lost."""
+    yield
+    pkgutil = module.pkgutil
+    by_name = SimpleNamespace(find_module=lambda _: SimpleNamespace(load_module=importlib.import_module))
+
+    def walk_packages(*args: Any, **kwargs: Any) -> Iterator[tuple[Any, str, bool]]:
+        return ((by_name, name, is_package) for _, name, is_package in pkgutil.walk_packages(*args, **kwargs))
+
+    module.pkgutil = _Overlay(pkgutil, walk_packages=walk_packages)
+
+
+@contextmanager
+def numpy_aliases(module: Any) -> Iterator[None]:
+    """NumPy has lost ``np.int`` and ``np.float``."""
+    yield
+    module.np = _Overlay(module.np, int=int, float=float)
+
+
+@contextmanager
+def checkpoint_allow_list(module: Any) -> Iterator[None]:
+    """``torch.load`` is weights-only. It stays so, and learns the plain classes that fairseq saves."""
+    yield
+    dictionary = importlib.import_module("fairseq.data.dictionary").Dictionary
+    module.torch.serialization.add_safe_globals([argparse.Namespace, collections.defaultdict, dict, dictionary])
+
+
+@contextmanager
+def full_broadcast(module: Any) -> Iterator[None]:
+    """On a resume, rank 0 sends its peers a pickled config. That message alone is loaded in full."""
+    yield
+    module.torch = _Overlay(module.torch, load=functools.partial(module.torch.load, weights_only=False))
+
+
+@contextmanager
+def bf16_without_tpu(module: Any) -> Iterator[None]:
+    """``--bf16`` switches ``--tpu`` on, which fails wherever torch_xla is absent."""
+    yield
+    parse = module.parse_args_and_arch
+
+    @functools.wraps(parse)
+    def parse_args_and_arch(*args: Any, **kwargs: Any) -> Any:
+        result = parse(*args, **kwargs)
+        parsed = result[0] if isinstance(result, tuple) else result
+        if getattr(parsed, "bf16", False) and importlib.util.find_spec("torch_xla") is None:
+            parsed.tpu = False
+        return result
+
+    module.parse_args_and_arch = parse_args_and_arch
+
+
+@contextmanager
+def ddp_on_cpu(module: Any) -> Iterator[None]:
+    """The default ``--ddp-backend`` names a GPU even under ``--cpu``, which torch refuses."""
+    yield
+
+    class DistributedDataParallel(module.DistributedDataParallel):
+        def __init__(self, module: Any, **options: Any) -> None:
+            if all(parameter.device.type == "cpu" for parameter in module.parameters()):
+                options.update(device_ids=None, output_device=None)
+            super().__init__(module, **options)
+
+    module.DistributedDataParallel = DistributedDataParallel
+
+
+@contextmanager
+def user_dir_by_real_path(module: Any) -> Iterator[None]:
+    """A user dir that is loaded under another spelling of its path is "not globally unique"."""
+    yield
+    import_user_module = module.import_user_module
+
+    @functools.wraps(import_user_module)
+    def import_once(args: Any) -> None:
+        path = getattr(args, "user_dir", None)
+        if path == "fairseq_user_dir" and not os.path.exists(path):
+            importlib.import_module(path)  # by name: an editable install does not lie beside fairseq
+            return
+        if path is not None:
+            loaded = sys.modules.get(os.path.basename(os.path.abspath(path)))
+            if os.path.realpath(path) in map(os.path.realpath, getattr(loaded, "__path__", ())):
+                return
+        import_user_module(args)
+
+    module.import_user_module = import_once
+
+
+REPAIRS: dict[str, Callable[[Any], AbstractContextManager[None]]] = {
+    "hydra.conf": hashable_configs,
+    "hydra.core.plugins": plugin_scan_by_name,
+    "fairseq.checkpoint_utils": checkpoint_allow_list,
+    "fairseq.data.data_utils": numpy_aliases,
+    "fairseq.dataclass.configs": hashable_configs,
+    "fairseq.distributed.utils": full_broadcast,
+    "fairseq.models.distributed_fairseq_model": ddp_on_cpu,
+    "fairseq.models.transformer.transformer_config": hashable_configs,
+    "fairseq.modules.dynamic_crf_layer": numpy_aliases,
+    "fairseq.options": bf16_without_tpu,
+    "fairseq.utils": user_dir_by_real_path,
+}
+
+
+class _RepairingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        with REPAIRS[self.name](module):
+            super().exec_module(module)
+
+
+def find_repaired(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    if name not in REPAIRS:
+        return None
+    spec = PathFinder.find_spec(name, path)
+    if spec is not None and isinstance(spec.loader, SourceFileLoader):
+        spec.loader = _RepairingLoader(name, spec.loader.path)
+    return spec
