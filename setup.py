@@ -38,6 +38,7 @@ setup(
         "scikit-learn>=1.4",
         "soundfile>=0.13",
         "soxr>=0.3.7",
+        "threadpoolctl>=3.1",
         "tokenizers>=0.20,<1",  # 1.0 has another interface, and no trainers
         "torch>=2.6",
         "tqdm>=4.60",

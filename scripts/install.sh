@@ -5,9 +5,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 extras=${1:-fairseq}
-stamp=.venv/polyfeed-$extras.stamp
-wanted="$PWD $(cksum < setup.py)"
-[[ -f $stamp && $(<"$stamp") == "$wanted" ]] && exit 0
+stamp=.venv/polyfeed.stamp
+state="$PWD $(cksum < setup.py)"
+grep -qsF "$state $extras" "$stamp" && exit 0
 
 supported() { "$1" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null; }
 if [[ ! -x .venv/bin/pip ]]; then
@@ -24,4 +24,4 @@ echo "Installing polyfeed[$extras] into .venv; this takes a few minutes"
 # With a pinned release, pip takes the CPU build from any index that offers one.
 .venv/bin/python -c 'import torch' 2>/dev/null || .venv/bin/pip install --quiet "${POLYFEED_TORCH:-torch==2.13.0}"
 .venv/bin/pip install --quiet --editable ".[$extras]"
-echo "$wanted" > "$stamp"
+echo "$state $extras" > "$stamp"

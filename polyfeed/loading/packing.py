@@ -34,7 +34,8 @@ def pack(costs: Integers, limits: Limits) -> Integers:
 @kernel
 def _pack(costs: Integers, max_tokens: int, batch_size: int, multiple: int) -> Integers:
     bounds = [0]
-    while (start := bounds[-1]) < len(costs):
+    while bounds[-1] < len(costs):
+        start = bounds[-1]
         size, longest = 1, costs[start]
         while start + size < len(costs) and size < batch_size:
             longest = max(longest, costs[start + size])

@@ -23,6 +23,7 @@ _HEADINGS = {
 }
 _OPTIONAL = "codes"
 _SAMPLED_ROWS = 64
+_AUDIO_FILE = re.compile(r"\.(wav|flac|mp3|ogg|opus|sph|m4a)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Manifest(Sequence[Row]):
         sample = list(self._sample())
         widths = Counter(len(cells) for _, cells in sample)
         self._width = len(headings) or max(widths, key=widths.__getitem__, default=len(fields))
-        self._columns = self._choose_columns(fields, columns, headings)
+        self._columns = self._choose_columns(fields, columns, headings or self._usual_layout(fields, sample))
         if audio_root is not None or "audio" not in self._columns:
             self._audio_folder = os.path.abspath(audio_root) if audio_root else ""
         else:
@@ -102,6 +103,12 @@ class Manifest(Sequence[Row]):
         for index in np.unique(np.linspace(0, len(self) - 1, _SAMPLED_ROWS).astype(np.int64)).tolist():
             with suppress(RowError):  # it is reported when the row is read
                 yield self._cells(index)
+
+    def _usual_layout(self, fields: Sequence[str], sample: list[tuple[int, list[str]]]) -> list[str | None]:
+        """Lets a file of id, path and transcript serve as text, where its middle column is plainly audio."""
+        paths = [cells[1] for _, cells in sample if len(cells) == 3]
+        is_pairs = self._width == 3 and all(_AUDIO_FILE.search(path) for path in paths)
+        return ["id", "audio", "text"] if is_pairs and set(fields) == {"id", "text"} else []
 
     def _choose_columns(self, fields: Sequence[str], chosen: str | None, headings: list[str | None]) -> dict[str, int]:
         required = [field for field in fields if field != _OPTIONAL]

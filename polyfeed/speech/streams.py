@@ -46,6 +46,13 @@ class Context:
     budget: SkipBudget
 
 
+def usable_samples(row: Row, front_end: FrontEnd) -> int:
+    samples, fastest = count_samples(row.audio, front_end.sample_rate), max(front_end.speeds)
+    if front_end.length(samples, fastest) < 1:
+        raise DataError(f"{row.audio}: too short: {samples} samples give no frame at speed {fastest}")
+    return samples
+
+
 class _SpeechStream:
     name: str
     fields: tuple[str, ...]
@@ -168,13 +175,6 @@ class _SoundStream(_SpeechStream):
     def largest_costs(self, rows: Rows) -> NDArray[np.int64]:
         return self.context.front_end.length(self.index["samples"][rows], min(self.context.front_end.speeds))
 
-    def _count_samples(self, row: Row) -> int:
-        front_end = self.context.front_end
-        samples, fastest = count_samples(row.audio, front_end.sample_rate), max(front_end.speeds)
-        if front_end.length(samples, fastest) < 1:
-            raise DataError(f"{row.audio}: too short: {samples} samples give no frame at speed {fastest}")
-        return samples
-
     def _index_settings(self) -> list[object]:
         front_end = self.context.front_end
         return [front_end.sample_rate, max(front_end.speeds), front_end.stack]
@@ -211,7 +211,7 @@ class AudioStream(_SoundStream):
         return codes
 
     def _measure(self, row: Row) -> Sequence[int]:
-        return self._count_samples(row), len(self._codes(row)) if row.codes else 0
+        return usable_samples(row, self.context.front_end), len(self._codes(row)) if row.codes else 0
 
     def _index_settings(self) -> list[object]:
         return [*super()._index_settings(), self.context.text.vocabulary.audio_codes]
@@ -240,7 +240,7 @@ class PairStream(_SoundStream):
         text = self._normalised(row)
         phones = self.context.text.phones(text)
         length = normalise.length(text, self.context.text.lang)
-        return self._count_samples(row), length, len(phones), int((phones == UNK).sum())
+        return usable_samples(row, self.context.front_end), length, len(phones), int((phones == UNK).sum())
 
     def _index_settings(self) -> list[object]:
         return [*super()._index_settings(), *self.context.text.identity]

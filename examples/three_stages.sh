@@ -1,0 +1,66 @@
+# What the recipes share. Source it with OUT set, then call: prepare, stage 1, stage 2, stage 3, decode.
+# TRAIN_FLAGS and DECODE_FLAGS in the environment are added last, so they override a recipe's own.
+set -euo pipefail
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# An environment of the user's own is left alone, unless the checkout has one.
+if [[ -d $ROOT/.venv ]] || ! command -v polyfeed > /dev/null || ! command -v fairseq-train > /dev/null; then
+  "$ROOT/scripts/install.sh"
+  export PATH="$ROOT/.venv/bin:$PATH"
+fi
+mkdir -p "$OUT"
+SECONDS=0
+PLUGIN=(--user-dir "$ROOT/fairseq_user_dir" --task unify_speech_text_task)
+
+announce() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
+
+# Runs a command with all its output in a log, showing its progress and warnings, or the end of the log if it fails.
+logged() {
+  local log=$1
+  shift
+  "$@" 2>&1 | tee -a "$log" | { grep --line-buffered -E '\| (valid|train_inner) \||WARNING|starts from' || true; } ||
+    { tail -n 30 "$log" >&2; echo "Failed. The whole log is $log" >&2; return 1; }
+}
+
+# prepare FLAGS...
+prepare() {
+  announce "Preparing the corpus"
+  [[ -f $OUT/prepared/task.flags ]] || polyfeed prepare --out "$OUT/prepared" --overwrite "$@"
+}
+
+# stage N FLAGS...   Starts from the best checkpoint of the stage before; run again, it resumes.
+stage() {
+  local number=$1 flags=() flag
+  shift
+  announce "Stage $number"
+  [[ -f $OUT/stage$number/done ]] && return
+  while IFS= read -r flag; do flags+=("$flag"); done < "$OUT/prepared/task.flags"
+  ((number == 1)) || flags+=(--finetune-from-model "$OUT/stage$((number - 1))/checkpoint_best.pt")
+  ((number != 3)) || flags+=(--eval-wer --best-checkpoint-metric wer)
+  # shellcheck disable=SC2086
+  logged "$OUT/stage$number.log" fairseq-train "${PLUGIN[@]}" "${flags[@]}" \
+    --train-stage "$number" --save-dir "$OUT/stage$number" --no-epoch-checkpoints \
+    --criterion speech_pretrain_loss --label-smoothing 0.1 \
+    --optimizer adam --adam-betas '(0.9, 0.98)' --weight-decay 0.01 --clip-norm 5 --lr-scheduler polynomial_decay \
+    --log-format simple "$@" ${TRAIN_FLAGS:-}
+  touch "$OUT/stage$number/done"
+}
+
+# updates N WARMUP: the flags for a learning rate that rises, then falls to zero at the last update.
+updates() { echo "--max-update $1 --total-num-update $1 --warmup-updates $2"; }
+
+# decode NAME MANIFEST FLAGS...   Ends on a few decoded lines and the error rate.
+decode() {
+  local name=$1 manifest=$2
+  shift 2
+  announce "Decoding $manifest"
+  # shellcheck disable=SC2086
+  logged "$OUT/decode.log" fairseq-generate "${PLUGIN[@]}" --path "$OUT/stage3/checkpoint_best.pt" \
+    --valid-data "$manifest" --gen-subset "$name" --results-path "$OUT" "$@" ${DECODE_FLAGS:-}
+  awk -F '\t' -v seconds="$SECONDS" '
+    /^T-/ { said = $2 }
+    /^D-/ && shown++ < 5 { printf "%s\n  said:    %s\n  decoded: %s\n", substr($1, 3), said, $3 }
+    /^Generate / { split($0, parts, ": "); split(parts[2], words, /[ (]+/); rate = 100 * words[3] / words[6] }
+    END { printf "\nFinished after %d s. All decoded lines are in %s\n%s %.1f%%\n", seconds, FILENAME, words[1], rate }
+  ' "$OUT/generate-$name.txt"
+}

@@ -1,0 +1,71 @@
+"""polyfeed's loader behind the interface of fairseq's epoch iterators."""
+
+from functools import cached_property
+from typing import Any
+
+from fairseq.data.iterators import CountingIterator, EpochBatchIterating
+
+from polyfeed.errors import DataError
+from polyfeed.loading.loader import Loader
+
+# fairseq reads "epoch", and reads "iterations_in_epoch" from this version of its own state on.
+_FAIRSEQ_STATE_VERSION = 2
+
+
+class EpochIterator(EpochBatchIterating):
+    def __init__(self, loader: Loader, epoch: int) -> None:
+        self.loader, self.epoch = loader, epoch
+        if loader.mixture.training:
+            loader.position = (epoch, 0)
+        self._running: CountingIterator | None = None
+        self._rounds = 0  # that the running iterator started with
+        self._done_before = 0  # in this epoch, before a resume
+
+    def __len__(self) -> int:
+        return self._rounds if self._running is not None else len(self.loader)
+
+    @cached_property
+    def first_batch(self) -> Any:
+        return self.loader.example()
+
+    @property
+    def next_epoch_idx(self) -> int:
+        return self.epoch + (self.loader.mixture.training and self.end_of_epoch())
+
+    @property
+    def iterations_in_epoch(self) -> int:
+        return self._done_before + (self._running.n if self._running is not None else 0)
+
+    def end_of_epoch(self) -> bool:
+        return self._running is not None and not self._running.has_next()
+
+    def next_epoch_itr(
+        self, shuffle: bool = True, fix_batches_to_gpus: bool = False, set_dataset_epoch: bool = True
+    ) -> CountingIterator:
+        self._drop_remainder()
+        self.epoch, self._done_before = self.next_epoch_idx, 0 if self.end_of_epoch() else self.iterations_in_epoch
+        self._rounds = len(self.loader)
+        # Counting from 0 after a resume too: fairseq's grouping for --update-freq loses steps from other offsets.
+        self._running = CountingIterator(self.loader)
+        return self._running
+
+    def state_dict(self) -> dict[str, Any]:
+        self._drop_remainder()
+        return {
+            "version": _FAIRSEQ_STATE_VERSION,
+            "epoch": self.next_epoch_idx,
+            "iterations_in_epoch": 0 if self.end_of_epoch() else self.iterations_in_epoch,
+            "polyfeed": self.loader.state_dict(),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if "polyfeed" not in state_dict:
+            raise DataError("the checkpoint's position in the data is not polyfeed's; pass --reset-dataloader")
+        self.epoch, self._done_before, self._running = state_dict["epoch"], state_dict["iterations_in_epoch"], None
+        self.loader.load_state_dict(state_dict["polyfeed"], between_epochs=self._done_before == 0)
+
+    def _drop_remainder(self) -> None:
+        """--skip-remainder-batch ends an epoch early, by shortening the running iterator."""
+        if self._running is not None and self.end_of_epoch():
+            self.loader.skip(self._rounds - self._running.n)
+            self._rounds = self._running.n

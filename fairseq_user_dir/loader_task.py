@@ -1,0 +1,70 @@
+"""The part of a task that is the same for every modality: its batches come from polyfeed's loader."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fairseq.data import FairseqDataset
+from fairseq.tasks import FairseqTask
+
+from fairseq_user_dir.iterator import EpochIterator
+from polyfeed import rng
+from polyfeed.loading.loader import Loader
+from polyfeed.loading.packing import Limits
+from polyfeed.loading.plan import Planner
+from polyfeed.loading.stream import Batch, Mixture
+
+
+class MixtureDataset(FairseqDataset):
+    """Training reads whole planned steps. Single items, of the main stream, are for looking at the data."""
+
+    def __init__(self, mixture: Mixture, seed: int) -> None:
+        self.mixture, self.seed = mixture, seed
+
+    def __len__(self) -> int:
+        return len(self.mixture.main.rows)
+
+    def __getitem__(self, index: int) -> Any:
+        row = int(self.mixture.main.rows[index])
+        return self.mixture.main.load(row, rng.derive(self.seed, row))
+
+    def collater(self, samples: Sequence[Any]) -> Batch:
+        return self.mixture.main.collate(samples) if samples else {}
+
+
+class LoaderTask(FairseqTask):
+    def has_sharded_data(self, split: str) -> bool:
+        return False
+
+    def get_batch_iterator(
+        self,
+        dataset: MixtureDataset,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        max_positions: Any = None,
+        ignore_invalid_inputs: bool = False,
+        required_batch_size_multiple: int = 1,
+        seed: int = 1,
+        num_shards: int = 1,
+        shard_id: int = 0,
+        num_workers: int = 0,
+        epoch: int = 1,
+        data_buffer_size: int = 0,
+        disable_iterator_cache: bool = False,
+        **ordering: Any,
+    ) -> EpochIterator:
+        """fairseq asks again for every epoch and validation; it gets the same iterator, whose workers live on."""
+        limits = Limits(max_tokens, max_sentences, required_batch_size_multiple)
+        settings = (limits, seed, num_shards, shard_id, num_workers)
+        known_settings, known = self.dataset_to_epoch_iter.get(dataset, (None, None))
+        if not disable_iterator_cache and known_settings == settings and known.next_epoch_idx == epoch:
+            return known
+        loader = Loader(
+            Planner(dataset.mixture, limits, rng.derive(dataset.seed, seed)),
+            rank=shard_id,
+            world_size=num_shards,
+            num_workers=num_workers,
+            prefetch=max(2, data_buffer_size // max(num_workers, 1)),
+        )
+        iterator = EpochIterator(loader, max(epoch, 1))
+        self.dataset_to_epoch_iter[dataset] = (settings, iterator)
+        return iterator

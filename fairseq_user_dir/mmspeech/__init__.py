@@ -1,0 +1,1 @@
+"""MMSpeech (Zhou et al., 2022): the task, a reference model and its criterion."""

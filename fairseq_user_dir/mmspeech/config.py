@@ -1,0 +1,66 @@
+"""The flags of ``unify_speech_text_task``: the core's settings, and those that concern fairseq alone."""
+
+# fairseq's omegaconf understands Optional[str], and not str | None.
+# ruff: noqa: UP045
+
+from dataclasses import dataclass, fields
+from typing import Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+from omegaconf import II
+
+from fairseq_user_dir.checkpoints import peek
+from polyfeed.speech.settings import SpeechSettings, flag
+
+UNUSED = "accepted for MMSpeech's scripts; has no effect"
+# What a trained model's inputs and outputs mean.
+_BOUND_TO_MODEL = (
+    *("train_stage", "lang", "bpe", "bpe_dir", "phone_dict_path", "text2phone_path", "max_tgt_length"),
+    *("audio_code_dict_size", "code_dict_size", "num_bins", "config_yaml_path", "sample_rate", "n_frames_per_step"),
+)
+
+
+@dataclass
+class SpeechTaskConfig(FairseqDataclass, SpeechSettings):
+    # --bpe is also one of fairseq's registries, and fairseq-validate puts that registry's config here.
+    bpe: Any = flag(None, "bert for WordPiece; anything else means GPT-2's BPE")
+    eval_wer: bool = flag(False, "decode in validation, and log the corpus error rate in percent as wer")
+    eval_beam: int = flag(1, "beam size for --eval-wer")
+    constraint_range: Optional[str] = flag(None, "START,END of the ids that decoding may use (default: all text)")
+
+    selected_cols: Optional[str] = flag(None, UNUSED)
+    eval_remove_bpe: Optional[str] = flag(None, UNUSED, argparse_const="@@ ")
+    max_src_length: int = flag(128, UNUSED)
+    max_source_positions: int = flag(1024, UNUSED)
+    max_target_positions: int = flag(1024, UNUSED)
+    max_image_size: int = flag(512, UNUSED)
+    patch_image_size: int = flag(480, UNUSED)
+    orig_patch_image_size: int = flag(256, UNUSED)
+    imagenet_default_mean_and_std: bool = flag(False, UNUSED)
+
+    # Copies of fairseq's own settings.
+    run_save_dir: Optional[str] = II("checkpoint.save_dir")
+    run_restore_file: Optional[str] = II("checkpoint.restore_file")
+    run_checkpoint_suffix: Optional[str] = II("checkpoint.checkpoint_suffix")
+    run_finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
+    run_continue_once: Optional[str] = II("checkpoint.continue_once")
+    run_model_path: Optional[str] = II("common_eval.path")
+    update_ordered_indices_seed: bool = II("dataset.update_ordered_indices_seed")
+
+
+def run_setting(cfg: Any, name: str) -> Any:
+    """None where the task was set up outside a whole fairseq config, which leaves the copies unresolved."""
+    value = getattr(cfg, f"run_{name}")
+    return None if isinstance(value, str) and value.startswith("${") else value
+
+
+def speech_settings(cfg: Any) -> SpeechSettings:
+    """When decoding, the settings that a model is bound to default to those that it was trained with."""
+    values = {field.name: getattr(cfg, field.name) for field in fields(SpeechSettings)}
+    if paths := run_setting(cfg, "model_path"):
+        trained = (peek(paths.split(":")[0]).get("cfg") or {}).get("task") or {}
+        for name in _BOUND_TO_MODEL:
+            if values[name] == getattr(SpeechSettings, name) and name in trained:
+                values[name] = trained[name]
+    values["bpe"] = getattr(values["bpe"], "_name", values["bpe"])
+    return SpeechSettings(**values)

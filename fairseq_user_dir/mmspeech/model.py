@@ -1,0 +1,170 @@
+"""A compact model of MMSpeech's shape.
+
+fbank -> subsampling -> speech encoder -> shared encoder -> decoder -> text or audio codes
+                              phones ---^             `--> phones, through the embedding that they entered by
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, FairseqIncrementalDecoder, register_model
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fairseq_user_dir.ddp import touch_all
+from fairseq_user_dir.mmspeech.layers import DecoderLayer, Layer, Subsampler, embedding, with_positions, within
+from polyfeed.errors import DataError
+from polyfeed.masks._device_spans import draw_span_mask
+from polyfeed.speech.settings import flag
+from polyfeed.text.dictionary import CTC_SHIFT
+
+Encoded = dict[str, Tensor]
+
+_CONTEXT_FRAMES = 15
+
+
+def _config(name: str, width: int, heads: int, layers: int) -> Any:
+    @dataclass
+    class Config(FairseqDataclass):
+        embed_dim: int = flag(width, "width of every layer")
+        ffn_embed_dim: int = flag(4 * width, "width inside the feed-forward networks")
+        attention_heads: int = flag(heads, "attention heads")
+        speech_encoder_layers: int = flag(layers, "layers that only audio goes through")
+        shared_encoder_layers: int = flag(layers, "layers that audio and phones go through")
+        decoder_layers: int = flag(layers, "decoder layers")
+        dropout: float = flag(0.1, "dropout on embeddings and residual branches")
+        attention_dropout: float = flag(0.0, "dropout on attention weights")
+        audio_mask_length: int = flag(10, "length of a masked span, in frames after subsampling by 4")
+
+    # Configs are pickled by name on their way to spawned ranks.
+    Config.__name__ = Config.__qualname__ = name
+    return Config
+
+
+TinyConfig = _config("TinyConfig", width=128, heads=4, layers=2)
+BaseConfig = _config("BaseConfig", width=768, heads=12, layers=6)
+LargeConfig = _config("LargeConfig", width=1024, heads=16, layers=12)
+
+
+def _stack(layer: type[Layer | DecoderLayer], count: int, cfg: Any) -> nn.ModuleList:
+    sizes = (cfg.embed_dim, cfg.ffn_embed_dim, cfg.attention_heads, cfg.dropout, cfg.attention_dropout)
+    return nn.ModuleList(layer(*sizes) for _ in range(count))
+
+
+class Encoder(FairseqEncoder):
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(task.source_dictionary)
+        width = cfg.embed_dim
+        self.mask_length, self.ctc_classes = cfg.audio_mask_length, task.text.phone_set.ctc_classes
+        self.subsampler = Subsampler(task.feature_width, width)
+        self.mask_embedding = nn.Parameter(torch.zeros(width))
+        self.context = nn.Conv1d(width, width, _CONTEXT_FRAMES, padding=_CONTEXT_FRAMES // 2, groups=width)
+        self.speech_layers = _stack(Layer, cfg.speech_encoder_layers, cfg)
+        self.phone_embedding = embedding(len(task.phone_dictionary), width)
+        self.shared_layers = _stack(Layer, cfg.shared_encoder_layers, cfg)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(cfg.dropout)
+
+    def forward(
+        self,
+        fbank: Tensor,
+        fbank_length: Tensor,
+        fbank_masks: Tensor,
+        phone_items: Tensor,
+        phone_lengths: Tensor,
+        encoder_features_only: bool = True,
+        mask: bool = False,
+        mask_prob: float | None = None,
+        **unused: Any,
+    ) -> Encoded:
+        """Gives ``states`` and ``visible``; for audio also ``phone_logits``; and unless ``encoder_features_only``,
+        ``masked`` and the ``teacher_logits`` of the same audio unmasked."""
+        if not fbank_masks[0]:  # a batch holds one stream
+            visible = within(phone_lengths, phone_items.size(1))
+            x = self.phone_embedding(phone_items) * self.phone_embedding.embedding_dim**0.5
+            return {"states": self._shared(self.dropout(with_positions(x)), visible), "visible": visible}
+
+        clean, lengths = self.subsampler(fbank, fbank_length)
+        visible = within(lengths, clean.size(1))
+        masked = draw_span_mask(lengths, clean.size(1), mask_prob or 0.0, self.mask_length) if mask else ~visible
+        states = self._speech(torch.where(masked[..., None], self.mask_embedding.to(clean.dtype), clean), visible)
+        encoded = {"states": states, "visible": visible}
+        phones = self.phone_embedding.weight[CTC_SHIFT : CTC_SHIFT + self.ctc_classes]
+        if not encoder_features_only:
+            # Or predicting one's own output could be solved by collapsing the phones.
+            phones = phones.detach()
+            with torch.no_grad():
+                encoded |= {"masked": masked, "teacher_logits": functional.linear(self._speech(clean, visible), phones)}
+        return encoded | {"phone_logits": functional.linear(states, phones)}
+
+    def _speech(self, x: Tensor, visible: Tensor) -> Tensor:
+        x = x * visible[..., None]
+        x = self.dropout(with_positions(x + functional.gelu(self.context(x.transpose(1, 2))).transpose(1, 2)))
+        for layer in self.speech_layers:
+            x = layer(x, visible)
+        return self._shared(x, visible)
+
+    def _shared(self, x: Tensor, visible: Tensor) -> Tensor:
+        for layer in self.shared_layers:
+            x = layer(x, visible)
+        return self.norm(x)
+
+    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        return {name: encoder_out[name].index_select(0, new_order) for name in ("states", "visible")}
+
+
+class Decoder(FairseqIncrementalDecoder):
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(task.target_dictionary)
+        self.embedding = embedding(len(task.target_dictionary), cfg.embed_dim)
+        self.layers = _stack(DecoderLayer, cfg.decoder_layers, cfg)
+        self.norm = nn.LayerNorm(cfg.embed_dim)
+        self.dropout = nn.Dropout(cfg.dropout)
+
+    def forward(
+        self, prev_output_tokens: Tensor, encoder_out: Encoded, incremental_state: dict[str, Any] | None = None
+    ) -> tuple[Tensor, None]:
+        caches = {} if incremental_state is None else incremental_state
+        start = prev_output_tokens.size(1) - 1 if caches else 0
+        x = self.embedding(prev_output_tokens[:, start:]) * self.embedding.embedding_dim**0.5
+        x = self.dropout(with_positions(x, start))
+        for number, layer in enumerate(self.layers):
+            x = layer(x, encoder_out["states"], encoder_out["visible"], caches.setdefault(str(number), {}))
+        return functional.linear(self.norm(x), self.embedding.weight), None
+
+    def reorder_incremental_state(self, incremental_state: dict[str, Any], new_order: Tensor) -> None:
+        for cache in incremental_state.values():
+            cache.update({name: tensor.index_select(0, new_order) for name, tensor in cache.items()})
+
+
+class MMSpeech(FairseqEncoderDecoderModel):
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "MMSpeech":
+        if cfg.embed_dim % 2 or cfg.embed_dim % cfg.attention_heads:
+            raise DataError(f"--embed-dim {cfg.embed_dim} must be even and divide into {cfg.attention_heads} heads")
+        return cls(Encoder(cfg, task), Decoder(cfg, task))
+
+    def forward(self, prev_output_tokens: Tensor, **encoder_input: Any) -> tuple[Tensor, Encoded]:
+        """The decoder's logits, and what the encoder gave."""
+        encoded = self.encoder(**encoder_input)
+        logits, _ = self.decoder(prev_output_tokens, encoded)
+        learnt = {"logits": logits} | {name: value for name, value in encoded.items() if name == "phone_logits"}
+        learnt = touch_all(learnt, self.parameters())
+        return learnt.pop("logits"), encoded | learnt
+
+
+@register_model("mmspeech_tiny", dataclass=TinyConfig)
+class MMSpeechTiny(MMSpeech):
+    pass
+
+
+@register_model("mmspeech_base", dataclass=BaseConfig)
+class MMSpeechBase(MMSpeech):
+    pass
+
+
+@register_model("mmspeech_large", dataclass=LargeConfig)
+class MMSpeechLarge(MMSpeech):
+    pass

@@ -1,0 +1,24 @@
+"""Arguments that several subcommands take."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import fields
+
+from polyfeed.speech.settings import SpeechSettings, flag_name
+
+
+def at_least(lowest: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < lowest:
+            raise argparse.ArgumentTypeError(f"must be at least {lowest}, not {text}")
+        return int(text)
+
+    return integer
+
+
+def add_task_flags(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Flags that mean what they mean in training."""
+    for field in fields(SpeechSettings):
+        if field.name in names:
+            kind = at_least(0) if field.type is int else str
+            parser.add_argument(flag_name(field.name), type=kind, default=field.default, help=field.metadata["help"])

@@ -1,0 +1,34 @@
+"""Make the vocabulary, phone dictionary, CMVN statistics, fbank YAML and audio codes that training needs."""
+
+import argparse
+from dataclasses import fields
+
+from polyfeed.cli._arguments import add_task_flags, at_least
+from polyfeed.text.normalise import LANGUAGES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", required=True, help="folder for the results")
+    add("--lang", required=True, choices=LANGUAGES)
+    add("--speech-text-data", help="TSV of id, audio path and transcript")
+    add("--text-data", help="TSV of id and text (default: the transcripts)")
+    add("--audio-data", help="TSV of id and audio path (default: the paired audio)")
+    add_task_flags(parser, "speech_text_selected_cols", "text_selected_cols", "audio_selected_cols")
+    add_task_flags(parser, "audio_root", "max_bad_rows", "text2phone_path")
+    add("--bpe", choices=("gpt2", "bert"), help="kind of vocabulary (default: gpt2 for en, bert for zh)")
+    add("--vocab-size", type=at_least(1), default=5000, help="bytes or characters, and merges up to this many tokens")
+    add("--bpe-dir", help="use this vocabulary, and learn none")
+    add("--phone-dict-path", help="use this phone dictionary, and make none")
+    add("--sample-rate", type=at_least(1000), default=16000, help="in Hz (default: %(default)s)")
+    add("--num-mel-bins", type=at_least(1), default=80, help="default: %(default)s")
+    add("--audio-code-dict-size", type=at_least(1), default=500, help="k-means clusters (default: %(default)s)")
+    add("--frames-per-code", type=at_least(1), default=4, help="10 ms frames averaged per code (default: %(default)s)")
+    add("--overwrite", action="store_true", help="replace the results of an earlier run")
+
+
+def run(args: argparse.Namespace) -> None:
+    from polyfeed.speech.prepare import Preparation, prepare
+
+    flags = prepare(Preparation(**{field.name: getattr(args, field.name) for field in fields(Preparation)}))
+    print(f"Prepared. The flags for fairseq-train are in {flags}")
