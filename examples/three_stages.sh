@@ -1,5 +1,5 @@
 # What the recipes share. Source it with OUT set, then call: prepare, stage 1, stage 2, stage 3, decode.
-# TRAIN_FLAGS and DECODE_FLAGS in the environment are added last, so they override a recipe's own.
+# PREPARE_FLAGS, TRAIN_FLAGS and DECODE_FLAGS in the environment are added last, so they override a recipe's own.
 set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -25,7 +25,8 @@ logged() {
 # prepare FLAGS...
 prepare() {
   announce "Preparing the corpus"
-  [[ -f $OUT/prepared/task.flags ]] || polyfeed prepare --out "$OUT/prepared" --overwrite "$@"
+  # shellcheck disable=SC2086
+  [[ -f $OUT/prepared/task.flags ]] || polyfeed prepare --out "$OUT/prepared" --overwrite "$@" ${PREPARE_FLAGS:-}
 }
 
 # stage N FLAGS...   Starts from the best checkpoint of the stage before; run again, it resumes.
@@ -48,6 +49,9 @@ stage() {
 
 # updates N WARMUP: the flags for a learning rate that rises, then falls to zero at the last update.
 updates() { echo "--max-update $1 --total-num-update $1 --warmup-updates $2"; }
+
+# precision: the flag for half precision, where there is a GPU.
+precision() { python -c 'import torch; print("--fp16" if torch.cuda.is_available() else "")'; }
 
 # decode NAME MANIFEST FLAGS...   Ends on a few decoded lines and the error rate.
 decode() {

@@ -50,7 +50,7 @@ class _Steps:
         return iter(self.upcoming)
 
 
-def _unchanged(loaded: Loaded) -> Loaded:
+def _unchanged(loaded: Any) -> Any:
     return loaded
 
 

@@ -18,7 +18,7 @@ _ARRAYS = ("centres", "mean", "std", "sample_rate", "frames_per_code")
 def pool(frames: Features, size: int) -> Features:
     """The mean of each ``size`` frames, and of the rest."""
     starts = np.arange(0, len(frames), size)
-    return np.add.reduceat(frames, starts) / np.diff(starts, append=len(frames))[:, None].astype(np.float32)
+    return (np.add.reduceat(frames, starts) / np.diff(starts, append=len(frames))[:, None]).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

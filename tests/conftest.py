@@ -1,0 +1,42 @@
+import os
+import socket
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+from support import ROOT, Corpus, polyfeed, write_tone_corpus
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """A cache of our own, one thread for each test process, and no name look-ups, so no downloads."""
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POLYFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setattr(socket, "getaddrinfo", lambda host, *_, **__: pytest.fail(f"tried to reach {host}"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's recordings, and the outputs recorded from the original programs."""
+    folder = Path(os.environ.get("POLYFEED_SHARED", ROOT.parent / "shared")).resolve()
+    if not (folder / "golden").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no test data in {folder}; set POLYFEED_SHARED")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory, isolated):
+    """48 pairs of tone "speech", prepared."""
+    folder = tmp_path_factory.mktemp("corpus")
+    write_tone_corpus(folder, "train", 48)
+    write_tone_corpus(folder, "valid", 5, seed=1)
+    flags = ["--lang", "en", "--speech-text-data", folder / "train.tsv", "--audio-code-dict-size", 12]
+    assert polyfeed("prepare", "--out", folder / "prepared", *flags) == 0
+    return Corpus(folder)

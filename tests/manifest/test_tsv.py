@@ -1,0 +1,114 @@
+import os
+import pickle
+
+import pytest
+from support import write_rows
+
+from polyfeed.errors import DataError, RowError
+from polyfeed.manifest import open_manifest
+
+ROWS = [("007", "a.wav", 'say "hi", NA'), ("null", "b.wav", "one\u2028two"), ("c", "c.wav", "123")]
+CLEAN = "".join("\t".join(row) + "\n" for row in ROWS)
+
+
+def read(path, **options):
+    return [(row.id, os.path.relpath(row.audio, path.parent), row.text) for row in open_manifest(path, **options)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.rstrip("\n"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\n" + CLEAN.replace("\n", "\n \t\r\n\n"),
+        CLEAN.replace("\t", " \t "),
+        CLEAN.replace("\n", "\t\t\n"),
+        "\ufeffID\tPath\tTEXT\n" + CLEAN,
+        "text\tspeaker\tid\taudio\n" + "".join(f"{text}\tx\t{name}\t{path}\n" for name, path, text in ROWS),
+    ],
+)
+def test_forms_of_the_same_rows(tmp_path, text):
+    (tmp_path / "m.tsv").write_bytes(text.encode())
+    assert read(tmp_path / "m.tsv") == ROWS
+
+
+def test_selected_columns_are_taken_in_the_order_given(tmp_path):
+    path = write_rows(tmp_path / "m.tsv", [(text, "x", audio, name) for name, audio, text in ROWS])
+    assert read(path, columns="3,2,0") == ROWS
+
+
+def test_it_is_a_sequence_that_survives_pickling(tmp_path):
+    rows = pickle.loads(pickle.dumps(open_manifest(write_rows(tmp_path / "m.tsv", ROWS))))
+    assert (len(rows), rows[-1].id, rows[-1].line, [row.id for row in rows[:2]]) == (3, "c", 3, ["007", "null"])
+    with pytest.raises(IndexError):
+        rows[3]
+
+
+def test_pairs_serve_as_text_only_where_the_middle_column_is_audio(tmp_path):
+    assert open_manifest(write_rows(tmp_path / "pairs.tsv", ROWS), fields=("id", "text"))[2].text == "123"
+    with pytest.raises(RowError, match="3 columns for the fields id, text"):
+        open_manifest(write_rows(tmp_path / "other.tsv", [("a", "one", "two")]), fields=("id", "text"))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"x\tx.wav", "the text column .* is missing"),
+        (b"x x.wav words", "the audio column .* is missing"),
+        (b"x\tx.wav\t ", "the text column .* is empty"),
+        (b"x\tx.wav\tone\ttwo", "4 columns where other rows have 3"),
+        ("x\tx.wav\t房价".encode("gbk"), "not UTF-8"),
+        (b"x\tx.wav\t" + b"a" * 2**21, "bytes long; the limit"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_row_names_file_line_and_cause_and_leaves_the_others(tmp_path, line, cause):
+    (tmp_path / "m.tsv").write_bytes(CLEAN.encode() + b"\n" + line + b"\nz\tz.wav\tlast\n")
+    rows = open_manifest(tmp_path / "m.tsv")
+    with pytest.raises(RowError, match=f"m.tsv, line 5: .*{cause}"):
+        rows[3]
+    assert rows[4].text == "last"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (None, {}, "No such file"),
+        (b"", {}, "has no rows"),
+        (b"id\tpath\ttext\n", {}, "a header and no rows"),
+        (b"id\tpath\nx\tx.wav", {}, "one column named text"),
+        (CLEAN.encode("utf-16"), {}, "UTF-16"),
+        (CLEAN.encode(), {"columns": "0,2"}, "do not match the fields"),
+        (CLEAN.encode(), {"columns": "0;1"}, "not '0;1'"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, content, options, message):
+    if content is not None:
+        (tmp_path / "m.tsv").write_bytes(content)
+    with pytest.raises(DataError, match=f"m.tsv.*{message}"):
+        open_manifest(tmp_path / "m.tsv", **options)
+
+
+def test_relative_paths_follow_the_files_and_a_doubt_is_an_error(tmp_path, monkeypatch):
+    beside, working = tmp_path / "beside", tmp_path / "working"
+    beside.mkdir(), working.mkdir()
+    monkeypatch.chdir(working)
+    path = write_rows(beside / "m.tsv", ROWS)
+    (working / "b.wav").touch()
+    assert open_manifest(path)[0].audio == str(working / "a.wav")
+    (beside / "b.wav").touch()
+    with pytest.raises(RowError, match=r"line 2: b.wav could be .* --audio-root"):
+        open_manifest(path)
+    assert open_manifest(path, audio_root=tmp_path)[0].audio == str(tmp_path / "a.wav")
+    (working / "b.wav").unlink()
+    assert open_manifest(path)[0].audio == str(beside / "a.wav")
+
+
+def test_an_edit_is_seen_by_the_next_reader_and_stops_the_current_one(tmp_path):
+    rows = open_manifest(path := write_rows(tmp_path / "m.tsv", ROWS))
+    write_rows(path, ROWS[1:])
+    assert read(path) == ROWS[1:]
+    with pytest.raises(DataError, match="changed while it was in use"):
+        rows[0]

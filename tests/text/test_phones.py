@@ -1,0 +1,106 @@
+import re
+
+import pytest
+from pypinyin import Style, pinyin
+from support import run
+
+from polyfeed.errors import DataError
+from polyfeed.manifest import open_manifest
+from polyfeed.text.english import EnglishPhones
+from polyfeed.text.mandarin import LexiconPhones, PinyinPhones
+from polyfeed.text.normalise import cut, normalise
+
+
+@pytest.mark.parametrize(
+    ("lang", "text", "expected"),
+    [
+        ("en", "...Well-known  AND/OR <person>, isn't it?\n", "well known and or person, isn't it?"),
+        ("zh", "你好，世界！(OK)", "你好 世界 ok"),  # the original removed no punctuation
+        ("zh", "其中 有  两个　ＡＢ 型", "其中有两个 ab 型"),
+    ],
+)
+def test_normal_form(lang, text, expected):
+    assert normalise(text, lang) == expected
+
+
+def test_cutting_counts_words_or_characters():
+    assert cut("one two three", "en", 2) == "one two"
+    assert cut("其中有两个", "zh", 2) == "其中"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("it's red, no?", "IH1 T S R EH1 D , N OW1 ?"),
+        ("it’s café", "IH1 T S K AH0 F EY1"),
+        ("$2", "T UW1 D AA1 L ER0 Z"),
+        ("activationist", "AE2 K T IH0 V EY1 SH AH0 N IH0 S T"),  # in no lexicon
+        ("9" * 40, " ".join(["N AY1 N"] * 40)),
+    ],
+)
+def test_english(text, expected):
+    assert " ".join(EnglishPhones()(text)) == expected
+
+
+def test_english_never_downloads_or_reads_nltk_data(tmp_path):
+    script = """
+import nltk
+def refuse(*args): raise SystemExit(f"tried to download {args}")
+nltk.download, nltk.data.path[:] = refuse, []
+from polyfeed.text.english import EnglishPhones
+print(*EnglishPhones()("3 blorfs"))
+"""
+    assert run("python", "-c", script, cwd=tmp_path).startswith("TH R IY1 B L ")
+
+
+def test_pinyin_is_what_the_originals_calls_give_and_is_in_the_inventory(shared):
+    phones = PinyinPhones()
+    inventory = set(phones.inventory())
+    for text in [row.text for row in open_manifest(shared / "data/mandarin/all.tsv")] + ["银行行长嗯啊儿女绿色"]:
+        pairs = zip(*(pinyin(text, style=s, strict=False) for s in (Style.INITIALS, Style.FINALS_TONE3)), strict=True)
+        expected = " ".join(final if initial == final else f"{initial} {final}" for (initial,), (final,) in pairs)
+        assert phones(text) == expected.split()
+        assert inventory >= set(phones(text))
+
+
+def test_pinyin_reads_digits_and_marks_latin_words():
+    phones = PinyinPhones()
+    assert phones("第27号") == phones("第二七号")
+    assert phones("用a ok好") == ["y", "ong4", "<unk>", "<unk>", "h", "ao3"]
+
+
+@pytest.fixture
+def lexicon(tmp_path):
+    lines = [
+        "零\tl i2",
+        "七\tq i1",
+        "A\tei1",
+        "A\ta1",
+        "行\tx i2",
+        "银\ty i2",
+        "银行\tyin hang",
+        "银行家们\tall",
+        "家\tj ia1",
+    ]
+    (tmp_path / "lexicon.txt").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    return LexiconPhones(tmp_path / "lexicon.txt")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("07", "l i2 q i1"),  # the original read every digit as zero
+        ("a", "ei1"),  # the original missed upper-case entries; the first of two counts
+        ("銀行", "yin hang"),
+        ("银行家", "y i2 x i2 j ia1"),  # the longest prefix, without going back
+        ("银 行猫", "y i2 x i2 <unk>"),
+    ],
+)
+def test_lexicon(lexicon, text, expected):
+    assert " ".join(lexicon(text)) == expected
+
+
+def test_a_lexicon_line_without_phones_is_named(tmp_path):
+    (tmp_path / "lexicon.txt").write_text("一\ti1\n\n二\t\n")
+    with pytest.raises(DataError, match=re.escape("lexicon.txt, line 3: expected a word, a tab and its phones")):
+        LexiconPhones(tmp_path / "lexicon.txt")

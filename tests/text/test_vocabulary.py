@@ -1,0 +1,95 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from polyfeed.errors import DataError
+from polyfeed.text.dictionary import PhoneSet, Vocabulary, read_symbols
+from polyfeed.text.error_rate import ErrorCount
+from polyfeed.text.tokenise import BertTokeniser, Gpt2Tokeniser
+
+
+@pytest.mark.parametrize(
+    ("folder", "numbers"),
+    [("BERT_CN_dict", (21132, 140, 21133, 21134, 51134)), ("BPE", (50264, 50265, 50266, 50267, 80267))],
+)
+def test_mmspeechs_numbering(shared, folder, numbers):
+    vocabulary = Vocabulary(shared / "data/ofa" / folder / "dict.txt", 30000, 0, 0)
+    places = [vocabulary.symbols.index(symbol) for symbol in ("<mask>", "?", "<blank>", "<audio_0>")]
+    assert (*places, len(vocabulary)) == numbers and vocabulary.first_code == numbers[3]
+
+
+def test_phone_numbering_with_and_without_a_lexicon(shared):
+    with_lexicon = PhoneSet(shared / "data/ofa/phone/phone_dict.txt", with_lexicon=True)
+    assert (len(with_lexicon.symbols), with_lexicon.mask, with_lexicon.blank, with_lexicon.ctc_classes) == (
+        141,
+        124,
+        3,
+        121,
+    )
+    english = PhoneSet(shared / "golden/speech/en_phone_dict.txt", with_lexicon=False)
+    assert (english.blank, english.mask, english.ctc_classes) == (73, 74, 71)
+
+
+@pytest.mark.parametrize("with_lexicon", [True, False])
+def test_a_ctc_target_never_holds_the_blank_or_a_class_out_of_range(tmp_path, with_lexicon):
+    (tmp_path / "phones.txt").write_text("a 1\nb 1\n<mask> 1\n#2 1\n")
+    phones = PhoneSet(tmp_path / "phones.txt", with_lexicon)
+    target = phones.ctc_target(phones.encode(["a", "zz", "<blank>", "<mask>", "<s>", "#2", "b"])).tolist()
+    assert target == ([1, 2] if with_lexicon else [1, 0, 0, 0, 0, 0, 2])
+    assert phones.blank - 3 not in target and phones.blank - 3 < phones.ctc_classes
+
+
+def test_a_dictionary_as_people_save_it(tmp_path):
+    (tmp_path / "dict.txt").write_bytes("\ufeffa 1\r\n\r\n\u2028 2\r\nNA\t3 \r\n007 4".encode())
+    assert read_symbols(tmp_path / "dict.txt")[4:] == ["a", "\u2028", "NA", "007"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a 1\nb\n", ", line 2: expected"),
+        (b"a 1\na 2", ", line 2: 'a' is already"),
+        (b"a 1\n\xff 1", ", line 2: not UTF-8"),
+        (b"", ": has no"),
+    ],
+)
+def test_faults_in_a_dictionary(tmp_path, content, message):
+    (tmp_path / "dict.txt").write_bytes(content)
+    with pytest.raises(DataError, match=f"dict.txt{message}"):
+        read_symbols(tmp_path / "dict.txt")
+
+
+@given(text=st.text(min_size=1).map(str.strip))
+def test_a_learnt_bpe_gives_back_any_text_and_agrees_with_fairseqs_encoder(corpus, text):
+    from fairseq.data.encoders.gpt2_bpe_utils import get_encoder
+
+    folder = corpus.folder / "prepared"
+    tokeniser = Gpt2Tokeniser(folder)
+    assert tokeniser.decode(tokeniser.encode(f" {text}")) == text
+    known = " green pinkish blue?"
+    assert tokeniser.symbols(known) == [
+        *map(str, get_encoder(folder / "encoder.json", folder / "vocab.bpe").encode(known))
+    ]
+
+
+def test_a_learnt_wordpiece_knows_every_character_seen(tmp_path):
+    BertTokeniser.learn(["房价上涨 gdp", "gdp 下跌"], 1000, tmp_path)
+    tokeniser = BertTokeniser(tmp_path)
+    assert tokeniser.encode("上跌猫 gdp ok") == "上 跌 [UNK] gdp o ##k"
+    assert tokeniser.decode("上 gdp o ##k") == "上 gdp ok"
+
+
+@pytest.mark.parametrize(
+    ("pairs", "expected"),
+    [
+        ([("a", "b"), ("a b c d e f g h i", "a b c d e f g h i")], ("WER", 10.0)),  # the mean of the rates is 50
+        ([("it's red, yes", "its red yes no")], ("WER", pytest.approx(100 / 3))),
+        ([("房价上涨。", "房 价 下 涨")], ("CER", 25.0)),
+        ([("房 [UNK] 上 涨", "房 [UNK] 上 涨")], ("CER", 25.0)),
+    ],
+)
+def test_error_rate_is_all_edits_over_all_units(pairs, expected):
+    count = ErrorCount()
+    for pair in pairs:
+        count.add(*pair)
+    assert (count.name, count.percent) == expected
