@@ -1,7 +1,7 @@
 """Lets the stock fairseq run on today's Python and torch, without editing it.
 
 fairseq is imported before ``--user-dir`` is read, and again in each spawned rank, so a .pth file calls
-:func:`install` when Python starts. Nothing more is loaded until a program imports fairseq.
+:func:`install` when Python starts. Nothing more is loaded until a program imports fairseq, or its hydra 1.0.
 ``POLYFEED_NO_REPAIRS=1`` turns it off.
 """
 
@@ -14,11 +14,17 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 
+def _has_old_hydra() -> bool:
+    """The one that fairseq pins, which cannot be imported unrepaired from Python 3.11 on."""
+    return getattr(sys.modules.get("hydra"), "__version__", "").startswith("1.0.")
+
+
 class _RepairFinder:
     def find_spec(self, name: str, path: "Sequence[str] | None", target: object = None) -> "ModuleSpec | None":
-        if not name.startswith(("fairseq.", "hydra.")):
-            return None
-        if "fairseq" not in sys.modules and "fairseq_cli" not in sys.modules:
+        if name == "omegaconf" and _has_old_hydra():
+            # pytest loads hydra as a plugin, through a finder of its own. hydra asks for omegaconf before its configs.
+            sys.meta_path.insert(0, sys.meta_path.pop(sys.meta_path.index(self)))
+        if not (name.startswith("fairseq.") or (name.startswith("hydra.") and _has_old_hydra())):
             return None
         from polyfeed_repairs.repairs import find_repaired
 

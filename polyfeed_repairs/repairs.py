@@ -75,10 +75,21 @@ def checkpoint_allow_list(module: Any) -> Iterator[None]:
 
 
 @contextmanager
-def full_broadcast(module: Any) -> Iterator[None]:
-    """On a resume, rank 0 sends its peers a pickled config. That message alone is loaded in full."""
+def messages_between_ranks(module: Any) -> Iterator[None]:
+    """On a resume, rank 0 sends its peers a pickled config: that message alone is loaded in full.
+    fairseq-validate gathers its results through a CUDA buffer, even under gloo on the CPU."""
     yield
-    module.torch = _Overlay(module.torch, load=functools.partial(module.torch.load, weights_only=False))
+    torch, gather_on_gpu = module.torch, module.all_gather_list
+    module.torch = _Overlay(torch, load=functools.partial(torch.load, weights_only=False))
+
+    def all_gather_list(data: Any, group: Any = None, *args: Any, **kwargs: Any) -> list[Any]:
+        if module.use_xla() or torch.distributed.get_backend(group) != "gloo":
+            return gather_on_gpu(data, group, *args, **kwargs)
+        gathered = [None] * torch.distributed.get_world_size(group)
+        torch.distributed.all_gather_object(gathered, data, group)
+        return gathered
+
+    module.all_gather_list = all_gather_list
 
 
 @contextmanager
@@ -139,7 +150,7 @@ REPAIRS: dict[str, Callable[[Any], AbstractContextManager[None]]] = {
     "fairseq.checkpoint_utils": checkpoint_allow_list,
     "fairseq.data.data_utils": numpy_aliases,
     "fairseq.dataclass.configs": hashable_configs,
-    "fairseq.distributed.utils": full_broadcast,
+    "fairseq.distributed.utils": messages_between_ranks,
     "fairseq.models.distributed_fairseq_model": ddp_on_cpu,
     "fairseq.models.transformer.transformer_config": hashable_configs,
     "fairseq.modules.dynamic_crf_layer": numpy_aliases,

@@ -43,7 +43,7 @@ def main() -> None:
     draw.shuffle(sentences)
 
     unused = iter(sentences)
-    tables = {}
+    tables: dict[str, list[tuple[str, ...]]] = {}
     for split, count in SPLITS.items():
         tables[split] = []
         for number, sentence in enumerate(itertools.islice(unused, count)):

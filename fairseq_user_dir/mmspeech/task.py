@@ -112,7 +112,8 @@ class UnifySpeechTextTask(LoaderTask):
         if self.cfg.eval_wer:
             errors = self._count_errors(sample, model)
             log |= {"edits": errors.edits, "reference_units": errors.units}
-        return loss, size, log
+        # fairseq-validate pickles every batch's log into a small buffer, which tensors would soon fill.
+        return loss, size, {name: float(value) for name, value in log.items()}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         super().reduce_metrics(logging_outputs, criterion)

@@ -1,7 +1,6 @@
 """Audio files to mono waveforms at one rate."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,13 +9,12 @@ import soundfile
 import soxr
 
 from polyfeed._files import PathLike
+from polyfeed.audio._cut_off import check_decoded, check_header
 from polyfeed.audio._wave import Wave, as_wave, peak
 from polyfeed.errors import DataError
 
 _LOSSY_FORMATS = ("MP3", "OGG")  # their headers only estimate the length, and their decoders overshoot
 _FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
-_SHORT_DATA = re.compile(r"^\s*(?:data|SSND)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_STREAMED_SIZE = 0x7FFF0000  # programs that write to a pipe cannot know the size, and put a huge one
 
 
 @contextmanager
@@ -27,10 +25,7 @@ def _opened(path: PathLike) -> Iterator[soundfile.SoundFile]:
             if os.fstat(raw.fileno()).st_size == 0:
                 raise ValueError("the file is empty")
             with soundfile.SoundFile(os.dup(raw.fileno())) as file:
-                # libsndfile reads what is left of a cut-off WAV, and only notes it in its log.
-                short = _SHORT_DATA.search(file.extra_info)
-                if short and int(short[2]) + 1 < int(short[1]) < _STREAMED_SIZE:
-                    raise ValueError(f"the file is cut off: {short[2]} of {short[1]} bytes of audio are there")
+                check_header(file)
                 yield file
     except soundfile.LibsndfileError as error:
         raise DataError(f"{path}: damaged, or not audio that libsndfile reads ({error.error_string})") from None
@@ -46,8 +41,7 @@ def _read_mono(file: soundfile.SoundFile) -> Wave:
         wave = as_wave(file.read(dtype="int16"))
     else:
         wave = file.read(dtype="float32", always_2d=True).mean(axis=1)
-    if len(wave) < file.frames and file.format not in _LOSSY_FORMATS:
-        raise ValueError(f"the file is cut off: {len(wave)} of {file.frames} samples are there")
+    check_decoded(file, len(wave))
     if file.subtype in _FLOAT_SUBTYPES and (top := peak(wave)) > 1:
         wave /= np.float32(top)
     return wave

@@ -51,6 +51,7 @@ class Manifest(Sequence[Row]):
         widths = Counter(len(cells) for _, cells in sample)
         self._width = len(headings) or max(widths, key=widths.__getitem__, default=len(fields))
         self._columns = self._choose_columns(fields, columns, headings or self._usual_layout(fields, sample))
+        self._width = max(self._width, *(column + 1 for column in self._columns.values()))
         if audio_root is not None or "audio" not in self._columns:
             self._audio_folder = os.path.abspath(audio_root) if audio_root else ""
         else:
@@ -69,14 +70,14 @@ class Manifest(Sequence[Row]):
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
         line, cells = self._cells(range(len(self))[index])
-        if any(cells[self._width :]):
+        if len(cells) > self._width:
             raise RowError(self.path, line, f"{len(cells)} columns where other rows have {self._width}; a stray tab?")
         values = {}
         for field, column in self._columns.items():
             values[field] = cells[column] if column < len(cells) else ""
             if not values[field] and field != _OPTIONAL:
-                state = "empty" if column < len(cells) else "missing; cells must be separated by tabs"
-                raise RowError(self.path, line, f"the {field} column ({column}, counting from 0) is {state}")
+                hint = "; cells must be separated by tabs" if len(cells) == 1 else ""
+                raise RowError(self.path, line, f"no {field} in column {column} (counting from 0){hint}")
         if "audio" in values:
             values["audio"] = os.path.join(self._audio_folder, values["audio"])
         return Row(line, **values)
@@ -89,7 +90,8 @@ class Manifest(Sequence[Row]):
         return [self._lines.real_path, self._columns, self._audio_folder], self._lines.stamp
 
     def _cells(self, index: int) -> tuple[int, list[str]]:
-        return self._line(index), [cell.strip(" ") for cell in self._lines[index + self._first].split("\t")]
+        cells = self._lines[index + self._first].rstrip(" \t").split("\t")
+        return self._line(index), [cell.strip(" ") for cell in cells]
 
     def _headings(self) -> list[str | None]:
         """The field that each column holds, or nothing where the first line is no header."""

@@ -22,9 +22,9 @@ def read_symbols(path: PathLike) -> list[str]:
     seen = set(symbols)
     for number, line in read_lines(path):
         entry = line.rstrip(" \t").removesuffix(" #fairseq:overwrite")
-        symbol, _, count = entry.replace("\t", " ").rpartition(" ")
+        symbol, separator, count = entry.replace("\t", " ").rpartition(" ")
         symbol = symbol.strip(" ")
-        if not symbol or not count.isdecimal():
+        if not separator or not count.isdecimal():  # the symbol may be empty, as one of MMSpeech's is
             raise RowError(path, number, f"expected 'symbol count', not {line!r}")
         if symbol in seen and "#fairseq:overwrite" not in line:
             raise RowError(path, number, f"{symbol!r} is already in the dictionary")

@@ -10,9 +10,14 @@ from typing import Any
 from polyfeed._files import PathLike, read_lines
 from polyfeed.errors import DataError, RowError
 from polyfeed.text.dictionary import digest
+from polyfeed.text.normalise import DECIMAL_POINT
 
 UNKNOWN = "<unk>"
 _DIGITS = str.maketrans("0123456789", "零一二三四五六七八九")
+
+
+def _read_digits(text: str) -> str:
+    return DECIMAL_POINT.sub("点", text).translate(_DIGITS)
 
 
 @functools.lru_cache(maxsize=1 << 17)
@@ -48,7 +53,7 @@ class PinyinPhones:
         return sorted((initials | {final + tone for final in finals for tone in ("", *"1234")}) - {""})
 
     def __call__(self, text: str) -> list[str]:
-        return [phone for word in self._words(text.translate(_DIGITS)) for phone in _pinyin_of(word)]
+        return [phone for word in self._words(_read_digits(text)) for phone in _pinyin_of(word)]
 
 
 @functools.cache
@@ -78,7 +83,7 @@ class LexiconPhones:
 
     def __call__(self, text: str) -> list[str]:
         """Takes the longest stretch that begins some word, as MMSpeech does; if it is no word, its characters."""
-        text = _simplifier().convert(text.translate(_DIGITS))
+        text = _simplifier().convert(_read_digits(text))
         phones: list[str] = []
         start = 0
         while start < len(text):

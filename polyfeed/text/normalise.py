@@ -8,6 +8,7 @@ import unicodedata
 LANGUAGES = ("zh", "en")
 HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 
+DECIMAL_POINT = re.compile(r"(?<=\d)[.．](?=\d)")
 _SPACE_RUNS = re.compile(r"\s+")
 _SPACE_BETWEEN_HAN = re.compile(rf"(?<=[{HAN}])\s+(?=[{HAN}])")
 _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -33,7 +34,8 @@ def normalise(text: str, lang: str) -> str:
         text = text.lstrip(",.!?*#:;~").replace("-", " ").replace("/", " ").replace("<person>", "person")
     else:
         # Word-segmented and plain transcripts come out the same.
-        text = _SPACE_BETWEEN_HAN.sub("", text).translate(_mandarin_table())
+        parts = DECIMAL_POINT.split(_SPACE_BETWEEN_HAN.sub("", text))
+        text = ".".join(part.translate(_mandarin_table()) for part in parts)
     return _SPACE_RUNS.sub(" ", text).strip()
 
 

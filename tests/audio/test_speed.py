@@ -15,8 +15,8 @@ def test_features_agree_with_the_original_through_sox(shared, speed, bins):
     golden = np.load(shared / "golden/speech/speed_fbank.npz")
     ours, theirs = audio.features(shared / "data" / str(golden["path"]), speed), golden[f"speed_{speed}"]
     assert ours.shape == theirs.shape
-    error = np.abs(ours - theirs)
-    assert error.mean() <= 5e-3 and error[:, :bins].max() <= 0.1
+    error = np.abs(ours - theirs)[:, :bins]  # slowed down, the top bins hold only the filter's leakage
+    assert error.mean() <= 5e-3 and error.max() <= 0.1
 
 
 @given(samples=st.integers(1, 1500), factor=st.sampled_from([0.1, 0.5, 0.85, 0.9, 0.97, 1.05, 1.1, 2.0, 10.0]))

@@ -55,9 +55,9 @@ def test_pairs_serve_as_text_only_where_the_middle_column_is_audio(tmp_path):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (b"x\tx.wav", "the text column .* is missing"),
-        (b"x x.wav words", "the audio column .* is missing"),
-        (b"x\tx.wav\t ", "the text column .* is empty"),
+        (b"x\tx.wav", "no text in column 2"),
+        (b"x x.wav words", "no audio in column 1 .*separated by tabs"),
+        (b"x\tx.wav\t ", "no text in column 2"),
         (b"x\tx.wav\tone\ttwo", "4 columns where other rows have 3"),
         ("x\tx.wav\t房价".encode("gbk"), "not UTF-8"),
         (b"x\tx.wav\t" + b"a" * 2**21, "bytes long; the limit"),

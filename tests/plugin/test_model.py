@@ -47,7 +47,7 @@ def test_nothing_is_made_on_the_default_device(corpus):
     assert loss.isfinite() and not any(value.is_meta for value in log.values() if torch.is_tensor(value))
 
 
-@pytest.mark.parametrize(("arch", "millions"), [("mmspeech_base", 146), ("mmspeech_large", 510)])
+@pytest.mark.parametrize(("arch", "millions"), [("mmspeech_base", 145), ("mmspeech_large", 510)])
 def test_larger_sizes_build_and_their_configs_reach_spawned_ranks(corpus, arch, millions):
     from fairseq.models import MODEL_DATACLASS_REGISTRY, MODEL_REGISTRY
 

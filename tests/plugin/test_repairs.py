@@ -1,4 +1,4 @@
-"""One test for each repair. The broadcast and DDP on the CPU are also exercised by two real ranks in test_training."""
+"""One test for each repair. Real ranks, in the files beside this one, test DDP and gathering on the CPU."""
 
 import argparse
 import importlib.util
@@ -15,14 +15,14 @@ from support import ROOT, run, set_up_task
 IMPORT_PLUGIN = "import argparse, fairseq.utils; fairseq.utils.import_user_module(argparse.Namespace(user_dir={!r}))"
 
 
-def test_other_programs_load_and_see_nothing(tmp_path):
+def test_other_programs_load_and_see_nothing_even_with_a_newer_hydra(tmp_path):
+    (tmp_path / "hydra").mkdir()
+    (tmp_path / "hydra/__init__.py").write_text("__version__ = '1.3.2'")
+    (tmp_path / "hydra/conf.py").touch()
     script = """
 import sys
 print(sorted(name for name in sys.modules if name.startswith(("polyfeed", "fairseq", "torch", "numpy", "typing"))))
-try:
-    import hydra
-except ValueError:
-    pass
+import hydra.conf
 print("polyfeed_repairs.repairs" in sys.modules)
 """
     assert run("python", "-c", script, cwd=tmp_path).splitlines() == ["['polyfeed_repairs']", "False"]

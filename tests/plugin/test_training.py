@@ -55,7 +55,11 @@ def test_every_stage_runs_under_torchs_ddp_with_empty_slots_and_one_valid_row(co
     assert logged(output, "valid")[0]["bsz"] == 1
 
 
-@pytest.mark.parametrize("flags", [["--bf16"], ["--fp16", "--fp16-init-scale", 1, "--n-frames-per-step", 2]], ids=str)
+@pytest.mark.parametrize(
+    "flags",
+    [["--bf16"], ["--fp16", "--fp16-no-flatten-grads", "--fp16-init-scale", 1, "--n-frames-per-step", 2]],
+    ids=str,
+)
 def test_half_precision_trains_and_decodes(corpus, tmp_path, flags):
     output = train(corpus, tmp_path, "--batch-size", 8, "--max-epoch", 3, "--eval-wer", "--report-accuracy", *flags)
     first, *_, last = logged(output, "train")

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -96,4 +97,5 @@ def test_mandarin_trains_from_what_was_prepared_with_nothing_unknown(shared, tmp
     loader = Corpus(tmp_path).loader(train_stage=3, batch_size=111)
     symbols = loader.mixture.main.context.text.vocabulary.symbols
     assert not {"[UNK]", "<unk>"} & {symbols[token] for token in loader.example()[0]["target"].flatten()}
-    assert "unknown" not in caplog.text
+    # MMSpeech's lexicon lacks one character of these transcripts.
+    assert re.findall(r"(\d+) of \S+ phones are unknown", caplog.text) == ([] if resources == "none" else ["1", "1"])

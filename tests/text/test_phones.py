@@ -16,6 +16,7 @@ from polyfeed.text.normalise import cut, normalise
     [
         ("en", "...Well-known  AND/OR <person>, isn't it?\n", "well known and or person, isn't it?"),
         ("zh", "你好，世界！(OK)", "你好 世界 ok"),  # the original removed no punctuation
+        ("zh", "８．５折.好", "8.5折 好"),
         ("zh", "其中 有  两个　ＡＢ 型", "其中有两个 ab 型"),
     ],
 )
@@ -56,7 +57,9 @@ print(*EnglishPhones()("3 blorfs"))
 def test_pinyin_is_what_the_originals_calls_give_and_is_in_the_inventory(shared):
     phones = PinyinPhones()
     inventory = set(phones.inventory())
-    for text in [row.text for row in open_manifest(shared / "data/mandarin/all.tsv")] + ["银行行长嗯啊儿女绿色"]:
+    texts = [row.text for row in open_manifest(shared / "data/mandarin/all.tsv") if not re.search("[0-9Ａ]", row.text)]
+    assert len(texts) > 100
+    for text in [*texts, "银行行长嗯啊儿女绿色"]:
         pairs = zip(*(pinyin(text, style=s, strict=False) for s in (Style.INITIALS, Style.FINALS_TONE3)), strict=True)
         expected = " ".join(final if initial == final else f"{initial} {final}" for (initial,), (final,) in pairs)
         assert phones(text) == expected.split()
@@ -65,7 +68,7 @@ def test_pinyin_is_what_the_originals_calls_give_and_is_in_the_inventory(shared)
 
 def test_pinyin_reads_digits_and_marks_latin_words():
     phones = PinyinPhones()
-    assert phones("第27号") == phones("第二七号")
+    assert phones("第27号8.5折") == phones("第二七号八点五折")
     assert phones("用a ok好") == ["y", "ong4", "<unk>", "<unk>", "h", "ao3"]
 
 
