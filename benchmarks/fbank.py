@@ -15,7 +15,7 @@ from pathlib import Path
 import kaldi_native_fbank
 import numpy as np
 import torch
-from lhotse.features.kaldi.layers import Wav2LogFilterBank
+from lhotse import Fbank, FbankConfig
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -30,14 +30,14 @@ MEAN_TOLERANCE, LARGEST_TOLERANCE = 1e-3, 0.1
 
 
 def lhotse_fbank() -> Callable[[Floats], Floats]:
-    """The layer itself, built once and run without autograd, which is faster than ``Fbank.extract``."""
+    """Its usual extractor, built once and run without autograd."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about snip_edges, which Kaldi has on
-        layer = Wav2LogFilterBank(snip_edges=True, high_freq=0, dither=0)
+        extractor = Fbank(FbankConfig(snip_edges=True, high_freq=0, dither=0))
 
     @torch.inference_mode()
     def extract(wave: Floats) -> Floats:
-        return layer(torch.from_numpy(wave)[None])[0].numpy()
+        return extractor.extract(wave, SAMPLE_RATE)
 
     return extract
 

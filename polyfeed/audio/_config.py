@@ -41,6 +41,8 @@ class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
         text = read_text(path)
+        if not text.strip():
+            raise DataError(f"{path}: is empty; leave out --config-yaml-path to have no transforms")
         try:
             self.tree, self.values = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text) or {}
         except yaml.MarkedYAMLError as error:

@@ -48,6 +48,8 @@ class Manifest(Sequence[Row]):
         if len(self) == 0:
             raise DataError(f"{path}: " + ("has a header and no rows" if headings else "has no rows"))
         sample = list(self._sample())
+        if sample and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for _, cells in sample for cell in cells):
+            raise RowError(path, sample[0][0], "every cell is in quotes; save the file without quoting")
         widths = Counter(len(cells) for _, cells in sample)
         self._width = len(headings) or max(widths, key=widths.__getitem__, default=len(fields))
         self._columns = self._choose_columns(fields, columns, headings or self._usual_layout(fields, sample))

@@ -6,6 +6,7 @@ A word takes its first pronunciation in CMUdict, and otherwise that of g2p_en's 
 import functools
 import importlib
 import re
+import sys
 import unicodedata
 from typing import Any
 from unittest import mock
@@ -17,17 +18,30 @@ _WORDS_AND_MARKS = re.compile(r"[a-z]+(?:['-]+[a-z]+)*|\.{2,}|\S")
 _DIGIT = re.compile(r"[0-9]")
 
 
-@functools.cache
-def _g2p_en() -> Any:
-    """Imported only when needed, since that takes seconds. Its import would try to download NLTK's data."""
-    with mock.patch("nltk.download"):
-        return importlib.import_module("g2p_en.g2p")
+def _import_from_g2p_en(name: str, *stubs: str) -> Any:
+    """Importing g2p_en as it is takes seconds and tries to download NLTK's data, which the parts used here never read.
+    So NLTK is stood in for while it loads, and the process keeps whatever it had of both packages."""
+
+    def unload() -> dict[str, Any]:
+        return {key: sys.modules.pop(key) for key in list(sys.modules) if key.split(".")[0] in ("nltk", "g2p_en")}
+
+    earlier = unload()
+    try:
+        sys.modules.update({module: mock.Mock() for module in ("nltk", "nltk.corpus", "nltk.tokenize", *stubs)})
+        return importlib.import_module(f"g2p_en.{name}")
+    finally:
+        unload()
+        sys.modules.update(earlier)
 
 
 @functools.cache
 def _network() -> Any:
-    with mock.patch.dict(vars(_g2p_en()), cmudict=mock.Mock(dict=dict)):
-        return _g2p_en().G2p()
+    return _import_from_g2p_en("g2p", "g2p_en.expand").G2p()
+
+
+@functools.cache
+def _number_speller() -> Any:
+    return _import_from_g2p_en("expand").normalize_numbers
 
 
 @functools.cache
@@ -65,7 +79,7 @@ class EnglishPhones:
 def _spell_numbers(text: str) -> str:
     from inflect import NumOutOfRangeError
 
-    spell = _g2p_en().normalize_numbers
+    spell = _number_speller()
     try:
         return spell(text)
     except (NumOutOfRangeError, IndexError, ValueError):  # too large to have a name, or no number at all: "$1,.5"

@@ -70,7 +70,7 @@ class LexiconPhones:
         self._phones: dict[str, list[str]] = {}
         for number, line in read_lines(path):
             word, _, phones = line.strip().partition("\t" if "\t" in line else " ")
-            if not phones.split():
+            if not phones.split() or "\t" in phones:
                 raise RowError(path, number, f"expected a word, a tab and its phones, not {line!r}")
             self._phones.setdefault(word.strip().lower(), phones.split())
         if not self._phones:

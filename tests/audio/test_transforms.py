@@ -110,6 +110,12 @@ def test_faults_in_the_yaml_name_their_line(tmp_path, text, message):
         read_feature_config(tmp_path / "fbank.yaml", "train")
 
 
+def test_an_empty_yaml_is_not_taken_for_no_transforms(tmp_path):
+    (tmp_path / "fbank.yaml").touch()
+    with pytest.raises(DataError, match="is empty"):
+        read_feature_config(tmp_path / "fbank.yaml", "train")
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

@@ -79,6 +79,7 @@ def test_a_bad_row_names_file_line_and_cause_and_leaves_the_others(tmp_path, lin
         (b"", {}, "has no rows"),
         (b"id\tpath\ttext\n", {}, "a header and no rows"),
         (b"id\tpath\nx\tx.wav", {}, "one column named text"),
+        (b'"id"\t"path"\t"text"\n"x"\t"x.wav"\t"one"', {}, "every cell is in quotes"),
         (CLEAN.encode("utf-16"), {}, "UTF-16"),
         (CLEAN.encode(), {"columns": "0,2"}, "do not match the fields"),
         (CLEAN.encode(), {"columns": "0;1"}, "not '0;1'"),

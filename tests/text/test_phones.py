@@ -50,6 +50,8 @@ def refuse(*args): raise SystemExit(f"tried to download {args}")
 nltk.download, nltk.data.path[:] = refuse, []
 from polyfeed.text.english import EnglishPhones
 print(*EnglishPhones()("3 blorfs"))
+import sys
+assert sys.modules["nltk"] is nltk and "g2p_en" not in sys.modules
 """
     assert run("python", "-c", script, cwd=tmp_path).startswith("TH R IY1 B L ")
 
@@ -103,7 +105,8 @@ def test_lexicon(lexicon, text, expected):
     assert " ".join(lexicon(text)) == expected
 
 
-def test_a_lexicon_line_without_phones_is_named(tmp_path):
-    (tmp_path / "lexicon.txt").write_text("一\ti1\n\n二\t\n")
+@pytest.mark.parametrize("line", ["二\t", "二\t0.5\ter4"])
+def test_a_malformed_lexicon_line_is_named(tmp_path, line):
+    (tmp_path / "lexicon.txt").write_text(f"一\ti1\n\n{line}\n")
     with pytest.raises(DataError, match=re.escape("lexicon.txt, line 3: expected a word, a tab and its phones")):
         LexiconPhones(tmp_path / "lexicon.txt")
