@@ -32,6 +32,7 @@ setup(
         "numba>=0.59",
         "numpy>=1.24",
         "opencc>=1.1.7",
+        "pillow>=10.1",
         "pypinyin>=0.50",
         "PyYAML>=6.0",
         "rapidfuzz>=3.0",
@@ -54,6 +55,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "transformers",
             "types-PyYAML",
             "types-tqdm",
             "urllib3",  # lhotse imports it without asking for it

@@ -6,18 +6,16 @@ Values are compared before times are. Each figure is the least CPU time of inter
 """
 
 import argparse
-import platform
-import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 
 import kaldi_native_fbank
 import numpy as np
 import torch
 from lhotse import Fbank, FbankConfig
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from timing import least_times, use_one_thread
 
 from polyfeed import audio
 from polyfeed.manifest import open_manifest
@@ -50,10 +48,9 @@ def native_fbank(wave: Floats) -> Floats:
     return np.stack([extractor.get_frame(frame) for frame in range(extractor.num_frames_ready)])
 
 
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
-    return names[0].partition(": ")[2] if names else platform.machine()
+def extract_all(extract: Callable[[Floats], Floats], waves: list[Floats]) -> None:
+    for wave in waves:
+        extract(wave)
 
 
 def main() -> None:
@@ -62,8 +59,7 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=24, help="taken evenly from the manifest")
     parser.add_argument("--repeats", type=int, default=20)
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    threadpool_limits(1)
+    processor = use_one_thread()
 
     rows = open_manifest(args.manifest)
     waves = [audio.load(row.audio) for row in rows[:: max(len(rows) // args.clips, 1)][: args.clips]]
@@ -82,16 +78,10 @@ def main() -> None:
                 f"polyfeed and {name} differ by {error.mean():.1e} on average and {error.max():.1e} at most"
             )
 
-    best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(args.repeats):
-        for name, (run, inputs) in contenders.items():
-            start = time.thread_time()
-            for wave in inputs:
-                run(wave)
-            best[name] = min(best[name], time.thread_time() - start)
+    best = least_times({name: partial(extract_all, *pair) for name, pair in contenders.items()}, args.repeats)
 
     seconds = sum(map(len, waves)) / SAMPLE_RATE
-    print(f"{len(waves)} clips, {seconds:.0f} s of audio, 80 bins, one thread of {processor()}\n")
+    print(f"{len(waves)} clips, {seconds:.0f} s of audio, 80 bins, one thread of {processor}\n")
     print(f"{'':20}{'x real time':>12}{'x lhotse':>10}{'mean error':>12}{'largest':>9}")
     for name, spent in best.items():
         speeds = f"{seconds / spent:12,.0f}{best['lhotse'] / spent:10.2f}"

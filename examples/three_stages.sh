@@ -1,26 +1,7 @@
-# What the recipes share. Source it with OUT set, then call: prepare, stage 1, stage 2, stage 3, decode.
+# What the speech recipes share. Source it with OUT set, then call: prepare, stage 1, stage 2, stage 3, decode.
 # PREPARE_FLAGS, TRAIN_FLAGS and DECODE_FLAGS in the environment are added last, so they override a recipe's own.
-set -euo pipefail
-ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-
-# An environment of the user's own is left alone, unless the checkout has one.
-if [[ -d $ROOT/.venv ]] || ! command -v polyfeed > /dev/null || ! command -v fairseq-train > /dev/null; then
-  "$ROOT/scripts/install.sh"
-  export PATH="$ROOT/.venv/bin:$PATH"
-fi
-mkdir -p "$OUT"
-SECONDS=0
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 PLUGIN=(--user-dir "$ROOT/fairseq_user_dir" --task unify_speech_text_task)
-
-announce() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
-
-# Runs a command with all its output in a log, showing its progress and warnings, or the end of the log if it fails.
-logged() {
-  local log=$1
-  shift
-  "$@" 2>&1 | tee -a "$log" | { grep --line-buffered -E '\| (valid|train_inner) \||WARNING|starts from' || true; } ||
-    { tail -n 30 "$log" >&2; echo "Failed. The whole log is $log" >&2; return 1; }
-}
 
 # prepare FLAGS...
 prepare() {
@@ -46,9 +27,6 @@ stage() {
     --log-format simple "$@" ${TRAIN_FLAGS:-}
   touch "$OUT/stage$number/done"
 }
-
-# updates N WARMUP: the flags for a learning rate that rises, then falls to zero at the last update.
-updates() { echo "--max-update $1 --total-num-update $1 --warmup-updates $2"; }
 
 # precision: the flag for half precision, where there is a GPU.
 precision() { python -c 'import torch; print("--fp16" if torch.cuda.is_available() else "")'; }

@@ -1,6 +1,5 @@
 """polyfeed's fairseq plugin. Everything registers here, since fairseq skips its own scan for a loaded package."""
 
-from fairseq_user_dir import scorer
-from fairseq_user_dir.mmspeech import criterion, model, task
+from fairseq_user_dir import masked_audio, mmspeech, scorer
 
-__all__ = ["criterion", "model", "scorer", "task"]
+__all__ = ["masked_audio", "mmspeech", "scorer"]

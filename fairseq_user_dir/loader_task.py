@@ -1,13 +1,18 @@
 """The part of a task that is the same for every modality: its batches come from polyfeed's loader."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from fairseq.data import FairseqDataset
+from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask
+from omegaconf import II
 
 from fairseq_user_dir.iterator import EpochIterator
 from polyfeed import rng
+from polyfeed.errors import DataError
 from polyfeed.loading.loader import Loader
 from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner
@@ -31,7 +36,40 @@ class MixtureDataset(FairseqDataset):
         return self.mixture.main.collate(samples) if samples else {}
 
 
+@dataclass
+class LoaderConfig(FairseqDataclass):
+    update_ordered_indices_seed: bool = II("dataset.update_ordered_indices_seed")
+
+
+def dtype_of(model: torch.nn.Module) -> torch.dtype:
+    return next(model.parameters()).dtype
+
+
 class LoaderTask(FairseqTask):
+    def __init__(self, cfg: LoaderConfig, **kwargs: Any) -> None:
+        super().__init__(cfg)
+        if cfg.update_ordered_indices_seed is True:
+            raise DataError("--update-ordered-indices-seed would break resuming; every epoch is shuffled anew anyway")
+
+    def finish(self, sample: Any, dtype: torch.dtype) -> Any:
+        """A sample's last step, on the device. fairseq-validate and fairseq-generate cast a model and not its input."""
+        raise NotImplementedError
+
+    def train_step(
+        self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
+    ) -> tuple[torch.Tensor, int, dict[str, Any]]:
+        sample = self.finish(sample, dtype_of(model))
+        loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        # A stand-in for a batch whose rows were all skipped must not count as data.
+        return (loss, 0, {key: 0 * value for key, value in log.items()}) if ignore_grad else (loss, size, log)
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
+        if not sample:  # fairseq-validate has no stand-in for a rank that ran out
+            return torch.zeros(()), 0, {}
+        loss, size, log = super().valid_step(self.finish(sample, dtype_of(model)), model, criterion)
+        # fairseq-validate pickles every batch's log into a small buffer, which tensors would soon fill.
+        return loss, size, {name: float(value) for name, value in log.items()}
+
     def has_sharded_data(self, split: str) -> bool:
         return False
 

@@ -11,20 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _MASK = (1 << 64) - 1
-_STEP = 0x9E3779B97F4A7C15
-_FIRST_MULTIPLIER = 0xBF58476D1CE4E5B9
-_SECOND_MULTIPLIER = 0x94D049BB133111EB
+STEP = 0x9E3779B97F4A7C15
+FIRST_MULTIPLIER = 0xBF58476D1CE4E5B9
+SECOND_MULTIPLIER = 0x94D049BB133111EB
 
 
 def _scramble(value: int) -> int:
-    value = (value ^ value >> 30) * _FIRST_MULTIPLIER & _MASK
-    value = (value ^ value >> 27) * _SECOND_MULTIPLIER & _MASK
+    value = (value ^ value >> 30) * FIRST_MULTIPLIER & _MASK
+    value = (value ^ value >> 27) * SECOND_MULTIPLIER & _MASK
     return value ^ value >> 31
 
 
 def _scramble_all(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    values = (values ^ values >> np.uint64(30)) * np.uint64(_FIRST_MULTIPLIER)
-    values = (values ^ values >> np.uint64(27)) * np.uint64(_SECOND_MULTIPLIER)
+    values = (values ^ values >> np.uint64(30)) * np.uint64(FIRST_MULTIPLIER)
+    values = (values ^ values >> np.uint64(27)) * np.uint64(SECOND_MULTIPLIER)
     return values ^ values >> np.uint64(31)
 
 
@@ -32,7 +32,7 @@ def _scramble_all(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def _offset(part: int | str) -> int:
     if isinstance(part, str):
         part = int.from_bytes(hashlib.blake2b(part.encode(), digest_size=8).digest(), "little")
-    return (int(part) + 1) * _STEP & _MASK
+    return (int(part) + 1) * STEP & _MASK
 
 
 def derive(key: int, *parts: int | str) -> int:
@@ -45,7 +45,7 @@ def derive(key: int, *parts: int | str) -> int:
 def derive_each(key: int, numbers: ArrayLike) -> NDArray[np.uint64]:
     """``derive(key, n)`` for each n."""
     steps = np.asarray(numbers).astype(np.uint64) + np.uint64(1)
-    return _scramble_all(steps * np.uint64(_STEP) + np.uint64(key & _MASK))
+    return _scramble_all(steps * np.uint64(STEP) + np.uint64(key & _MASK))
 
 
 def derive_from_each(keys: NDArray[np.uint64], part: int | str) -> NDArray[np.uint64]:

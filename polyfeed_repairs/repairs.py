@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -64,6 +65,22 @@ def numpy_aliases(module: Any) -> Iterator[None]:
     """NumPy has lost ``np.int`` and ``np.float``."""
     yield
     module.np = _Overlay(module.np, int=int, float=float)
+
+
+@contextmanager
+def data_utils(module: Any) -> Iterator[None]:
+    """With ``POLYFEED_MASKS=1``, every model that imports its mask functions from here gets polyfeed's."""
+    with numpy_aliases(module):
+        yield
+    if os.environ.get("POLYFEED_MASKS", "0") in ("", "0"):
+        return
+    masks = importlib.import_module("polyfeed.masks")
+    rounds_once = "num_mask_ver" not in inspect.signature(module.compute_mask_indices).parameters
+    vars(module).update({name: getattr(masks, name) for name in masks.__all__ if hasattr(module, name)})
+    if rounds_once:  # as 0.12.2 does
+        as_released = functools.partial(masks.compute_mask_indices, num_mask_ver=1)
+        module.compute_mask_indices = functools.update_wrapper(as_released, masks.compute_mask_indices)
+    module.logger.info("POLYFEED_MASKS is set: masks come from polyfeed")
 
 
 @contextmanager
@@ -148,7 +165,7 @@ REPAIRS: dict[str, Callable[[Any], AbstractContextManager[None]]] = {
     "hydra.conf": hashable_configs,
     "hydra.core.plugins": plugin_scan_by_name,
     "fairseq.checkpoint_utils": checkpoint_allow_list,
-    "fairseq.data.data_utils": numpy_aliases,
+    "fairseq.data.data_utils": data_utils,
     "fairseq.dataclass.configs": hashable_configs,
     "fairseq.distributed.utils": messages_between_ranks,
     "fairseq.models.distributed_fairseq_model": ddp_on_cpu,

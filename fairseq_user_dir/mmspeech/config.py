@@ -6,11 +6,12 @@
 from dataclasses import dataclass, fields
 from typing import Any, Optional
 
-from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 
 from fairseq_user_dir.checkpoints import peek
-from polyfeed.speech.settings import SpeechSettings, flag
+from fairseq_user_dir.loader_task import LoaderConfig
+from polyfeed._flags import flag
+from polyfeed.speech.settings import SpeechSettings
 
 UNUSED = "accepted for MMSpeech's scripts; has no effect"
 # What a trained model's inputs and outputs mean.
@@ -21,7 +22,7 @@ _BOUND_TO_MODEL = (
 
 
 @dataclass
-class SpeechTaskConfig(FairseqDataclass, SpeechSettings):
+class SpeechTaskConfig(LoaderConfig, SpeechSettings):
     # --bpe is also one of fairseq's registries, and fairseq-validate puts that registry's config here.
     bpe: Any = flag(None, "bert for WordPiece; anything else means GPT-2's BPE")
     eval_wer: bool = flag(False, "decode in validation, and log the corpus error rate in percent as wer")
@@ -45,7 +46,6 @@ class SpeechTaskConfig(FairseqDataclass, SpeechSettings):
     run_finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
     run_continue_once: Optional[str] = II("checkpoint.continue_once")
     run_model_path: Optional[str] = II("common_eval.path")
-    update_ordered_indices_seed: bool = II("dataset.update_ordered_indices_seed")
 
 
 def run_setting(cfg: Any, name: str) -> Any:

@@ -19,9 +19,10 @@ from omegaconf import II
 from torch import Tensor
 from torch.nn import functional
 
+from polyfeed._flags import flag
 from polyfeed.errors import DataError
 from polyfeed.loading.stream import Batch
-from polyfeed.speech.settings import STREAMS, flag
+from polyfeed.speech.settings import STREAMS
 from polyfeed.text.dictionary import CTC_SHIFT, PAD
 
 LOSSES = ("s2t", "pp", "p2t", "s2c", "msp")

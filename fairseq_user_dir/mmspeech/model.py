@@ -14,15 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fairseq_user_dir.ddp import touch_all
-from fairseq_user_dir.mmspeech.layers import DecoderLayer, Layer, Subsampler, embedding, with_positions, within
-from polyfeed.errors import DataError
-from polyfeed.masks._device_spans import draw_span_mask
-from polyfeed.speech.settings import flag
+from fairseq_user_dir.layers import Context, DecoderLayer, Layer, Subsampler, embedding, with_positions, within
+from polyfeed._flags import flag
+from polyfeed.masks import span_mask
 from polyfeed.text.dictionary import CTC_SHIFT
 
 Encoded = dict[str, Tensor]
-
-_CONTEXT_FRAMES = 15
 
 
 def _config(name: str, width: int, heads: int, layers: int) -> Any:
@@ -60,7 +57,7 @@ class Encoder(FairseqEncoder):
         self.mask_length, self.ctc_classes = cfg.audio_mask_length, task.text.phone_set.ctc_classes
         self.subsampler = Subsampler(task.feature_width, width)
         self.mask_embedding = nn.Parameter(torch.zeros(width))
-        self.context = nn.Conv1d(width, width, _CONTEXT_FRAMES, padding=_CONTEXT_FRAMES // 2, groups=width)
+        self.context = Context(width)
         self.speech_layers = _stack(Layer, cfg.speech_encoder_layers, cfg)
         self.phone_embedding = embedding(len(task.phone_dictionary), width)
         self.shared_layers = _stack(Layer, cfg.shared_encoder_layers, cfg)
@@ -88,7 +85,10 @@ class Encoder(FairseqEncoder):
 
         clean, lengths = self.subsampler(fbank, fbank_length)
         visible = within(lengths, clean.size(1))
-        masked = draw_span_mask(lengths, clean.size(1), mask_prob or 0.0, self.mask_length) if mask else ~visible
+        masked = torch.zeros_like(visible)
+        if mask and mask_prob:
+            keys = torch.empty_like(lengths).random_()  # from torch's generator, which fairseq seeds for each update
+            masked = span_mask(keys, lengths, clean.size(1), probability=mask_prob, span=self.mask_length)
         states = self._speech(torch.where(masked[..., None], self.mask_embedding.to(clean.dtype), clean), visible)
         encoded = {"states": states, "visible": visible}
         phones = self.phone_embedding.weight[CTC_SHIFT : CTC_SHIFT + self.ctc_classes]
@@ -100,8 +100,7 @@ class Encoder(FairseqEncoder):
         return encoded | {"phone_logits": functional.linear(states, phones)}
 
     def _speech(self, x: Tensor, visible: Tensor) -> Tensor:
-        x = x * visible[..., None]
-        x = self.dropout(with_positions(x + functional.gelu(self.context(x.transpose(1, 2))).transpose(1, 2)))
+        x = self.dropout(with_positions(self.context(x, visible)))
         for layer in self.speech_layers:
             x = layer(x, visible)
         return self._shared(x, visible)
@@ -142,8 +141,6 @@ class Decoder(FairseqIncrementalDecoder):
 class MMSpeech(FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "MMSpeech":
-        if cfg.embed_dim % 2 or cfg.embed_dim % cfg.attention_heads:
-            raise DataError(f"--embed-dim {cfg.embed_dim} must be even and divide into {cfg.attention_heads} heads")
         return cls(Encoder(cfg, task), Decoder(cfg, task))
 
     def forward(self, prev_output_tokens: Tensor, **encoder_input: Any) -> tuple[Tensor, Encoded]:

@@ -11,10 +11,9 @@ from fairseq.logging import metrics
 from fairseq.tasks import register_task
 
 from fairseq_user_dir import checkpoints, scorer
-from fairseq_user_dir.loader_task import LoaderTask, MixtureDataset
+from fairseq_user_dir.loader_task import LoaderTask, MixtureDataset, dtype_of
 from fairseq_user_dir.mmspeech.config import UNUSED, SpeechTaskConfig, run_setting, speech_settings
 from fairseq_user_dir.mmspeech.decoding import ConstrainedModels, allowed_ids
-from polyfeed.errors import DataError
 from polyfeed.speech import stages
 from polyfeed.speech.collate import finish_on_device
 from polyfeed.text.dictionary import BOS, PAD, SPECIALS
@@ -33,11 +32,6 @@ def _dictionary(symbols: Sequence[str]) -> Dictionary:
     for symbol in symbols[len(SPECIALS) :]:
         dictionary.add_symbol(symbol, overwrite=True)
     return dictionary
-
-
-def _finish(sample: Any, model: torch.nn.Module) -> Any:
-    # fairseq-validate and fairseq-generate cast the model for --fp16, and not the sample.
-    return finish_on_device(sample, next(model.parameters()).dtype)
 
 
 @register_task("unify_speech_text_task", dataclass=SpeechTaskConfig)
@@ -95,25 +89,15 @@ class UnifySpeechTextTask(LoaderTask):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         checkpoints.check_fingerprints(state_dict, self.text.fingerprints, "the checkpoint")
 
-    def train_step(
-        self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
-    ) -> tuple[torch.Tensor, int, dict[str, Any]]:
-        loss, size, log = super().train_step(
-            _finish(sample, model), model, criterion, optimizer, update_num, ignore_grad
-        )
-        # A stand-in for a batch whose rows were all skipped must not count as data.
-        return (loss, 0, {key: 0 * value for key, value in log.items()}) if ignore_grad else (loss, size, log)
+    def finish(self, sample: Any, dtype: torch.dtype) -> Any:
+        return finish_on_device(sample, dtype)
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
-        if not sample:  # fairseq-validate has no stand-in for a rank that ran out
-            return torch.zeros(()), 0, {}
-        sample = _finish(sample, model)
         loss, size, log = super().valid_step(sample, model, criterion)
-        if self.cfg.eval_wer:
+        if sample and self.cfg.eval_wer:
             errors = self._count_errors(sample, model)
             log |= {"edits": errors.edits, "reference_units": errors.units}
-        # fairseq-validate pickles every batch's log into a small buffer, which tensors would soon fill.
-        return loss, size, {name: float(value) for name, value in log.items()}
+        return loss, size, log
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         super().reduce_metrics(logging_outputs, criterion)
@@ -129,7 +113,7 @@ class UnifySpeechTextTask(LoaderTask):
     def inference_step(
         self, generator: Any, models: Any, sample: Any, prefix_tokens: Any = None, constraints: Any = None
     ) -> list[list[dict[str, Any]]]:
-        sample = _finish(sample, models[0])
+        sample = self.finish(sample, dtype_of(models[0]))
         with torch.no_grad():
             return generator.generate(
                 models, sample, prefix_tokens=prefix_tokens, constraints=constraints, bos_token=BOS
@@ -153,8 +137,6 @@ class UnifySpeechTextTask(LoaderTask):
 
     def _check_start_of_training(self) -> None:
         cfg = self.cfg
-        if cfg.update_ordered_indices_seed is True:
-            raise DataError("--update-ordered-indices-seed would break resuming; every epoch is shuffled anew anyway")
         first_rank = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
         if not first_rank or run_setting(cfg, "save_dir") is None:
             return

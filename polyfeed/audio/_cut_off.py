@@ -27,9 +27,10 @@ def check_header(file: soundfile.SoundFile) -> None:
 
 
 def check_decoded(file: soundfile.SoundFile, samples: int) -> None:
-    if file.format not in ("MP3", "OGG"):
-        _require(samples, file.frames)
-    elif file.format == "MP3" and samples < file.frames - _MP3_SLACK and _states_its_length(file.name):
+    comparable = file.format != "OGG"
+    if file.format == "MP3":
+        comparable = samples < file.frames - _MP3_SLACK and _states_its_length(file.name)
+    if comparable:
         _require(samples, file.frames)
 
 

@@ -27,13 +27,16 @@ def fbank(wave: ArrayLike, sample_rate: int = 16000, **options: Any) -> NDArray[
     settings = _cached_options(**{"sample_frequency": sample_rate, **options})
     if sample_rate not in (16000, settings.sample_frequency):
         raise ValueError(f"sample_rate={sample_rate} contradicts sample_frequency={settings.sample_frequency}")
-    return compute_fbank(as_wave(wave), settings, normalise=False)
+    return compute_fbank(as_wave(wave), settings, FULL_SCALE)
 
 
-def compute_fbank(wave: Wave, options: FbankOptions, normalise: bool) -> NDArray[np.float32]:
-    """``normalise`` brings the peak to full scale, as sox's ``gain -n`` does."""
-    top = peak(wave) if normalise else 1.0
-    gain = FULL_SCALE / top if top > _SILENCE else FULL_SCALE
+def normalised_fbank(wave: Wave, options: FbankOptions) -> NDArray[np.float32]:
+    """With the peak brought to full scale first, as sox's ``gain -n`` does."""
+    top = peak(wave)
+    return compute_fbank(wave, options, FULL_SCALE / top if top > _SILENCE else FULL_SCALE)
+
+
+def compute_fbank(wave: Wave, options: FbankOptions, gain: float) -> NDArray[np.float32]:
     frames = options.frame_count(len(wave))
     if frames == 0 or len(wave) < options.min_duration * options.sample_frequency:
         return np.zeros((0, options.num_mel_bins + options.use_energy), np.float32)

@@ -11,7 +11,7 @@ from polyfeed._files import PathLike
 from polyfeed.audio._cmvn import Features
 from polyfeed.audio._config import FeatureConfig
 from polyfeed.audio._decode import load
-from polyfeed.audio._fbank import compute_fbank
+from polyfeed.audio._fbank import normalised_fbank
 from polyfeed.audio._fbank_options import FbankOptions
 from polyfeed.audio._speed import change_speed, changed_length
 from polyfeed.audio._wave import Wave
@@ -21,7 +21,7 @@ _USUAL = FbankOptions()
 
 def features(path: PathLike, speed: float = 1.0) -> Features:
     """Loads at 16 kHz, changes speed, normalises the peak and returns the fbank, shape (frames, 80)."""
-    return compute_fbank(change_speed(load(path), speed), _USUAL, normalise=True)
+    return normalised_fbank(change_speed(load(path), speed), _USUAL)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class FrontEnd:
     def __call__(self, wave: Wave, key: int) -> Features:
         """(length, width)"""
         speed = self.speeds_for(np.array([key], np.uint64))[0]
-        frames = compute_fbank(change_speed(wave, speed), self._options, normalise=True)
+        frames = normalised_fbank(change_speed(wave, speed), self._options)
         for number, transform in enumerate(self.config.transforms):
             frames = transform(frames, rng.derive(key, "transform", number))
         return frames[: len(frames) - len(frames) % self.stack].reshape(-1, self.width)

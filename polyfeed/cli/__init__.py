@@ -5,14 +5,14 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from polyfeed.cli import codes, prepare
+from polyfeed.cli import codes, masks, prepare
 from polyfeed.errors import DataError
 
-_COMMANDS = {"prepare": prepare, "codes": codes}
+_COMMANDS = {"prepare": prepare, "codes": codes, "masks": masks}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="polyfeed", description="Prepares corpora for multi-task speech pretraining.")
+    parser = argparse.ArgumentParser(prog="polyfeed", description="Tools for multi-task speech pretraining.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))

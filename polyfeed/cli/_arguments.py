@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Callable
 from dataclasses import fields
 
-from polyfeed.speech.settings import SpeechSettings, flag_name
+from polyfeed._flags import flag_name
+from polyfeed.speech.settings import SpeechSettings
 
 
 def at_least(lowest: int) -> Callable[[str], int]:

@@ -1,5 +1,6 @@
 """Manifests: files that list a corpus, read as rows by index."""
 
-from polyfeed.manifest._tsv import Manifest, Row, open_manifest
+from polyfeed.manifest._detect import open_manifest
+from polyfeed.manifest._rows import Manifest, Row
 
 __all__ = ["Manifest", "Row", "open_manifest"]

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from polyfeed._faults import SkipBudget
 from polyfeed.errors import DataError, RowError
 from polyfeed.manifest._cache import CacheEntry, Table
-from polyfeed.manifest._tsv import Manifest, Row
+from polyfeed.manifest._rows import Manifest, Row
 
 _FAULTS_LISTED = 20  # how far past the budget a scan goes on, so that one run shows many faults
 

@@ -13,6 +13,7 @@ import numpy as np
 from polyfeed import rng
 from polyfeed._faults import SkipBudget
 from polyfeed._files import write_text
+from polyfeed._flags import flag_name
 from polyfeed.audio._cmvn import Features, GlobalCmvn
 from polyfeed.audio._config import FeatureConfig
 from polyfeed.audio._front_end import FrontEnd
@@ -20,7 +21,6 @@ from polyfeed.errors import DataError
 from polyfeed.manifest import Manifest, open_manifest
 from polyfeed.speech.codebook import Codebook, pool
 from polyfeed.speech.corpus import Clips, normalised_texts, write_codes
-from polyfeed.speech.settings import flag_name
 from polyfeed.speech.streams import AUDIO_PROMPT, PHONE_PROMPT
 from polyfeed.text.dictionary import write_symbols
 from polyfeed.text.encoder import phonemiser

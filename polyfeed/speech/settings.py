@@ -3,20 +3,17 @@
 # fairseq's omegaconf understands Optional[str], and not str | None.
 # ruff: noqa: UP045
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Optional
+from functools import partial
+from typing import Optional
 
+from polyfeed._flags import flag, require_flag
 from polyfeed.audio._speed import FASTEST, SLOWEST
-from polyfeed.errors import DataError
 from polyfeed.text.normalise import LANGUAGES
 
 STREAMS = ("pair", "text", "audio")
 _DEFAULT_MIX = {1: "0:1:0", 2: "1:2:4", 3: "2:1:0"}
-
-
-def flag(default: Any, help: str, **metadata: Any) -> Any:
-    return field(default=default, metadata={"help": help, **metadata})
 
 
 @dataclass
@@ -54,10 +51,7 @@ class SpeechSettings:
     pair_mask_prob: float = flag(0.3, "the model's span mask probability on paired batches")
 
     def check(self) -> None:
-        def require(name: str, holds: bool, wanted: str) -> None:
-            if not holds:
-                raise DataError(f"{flag_name(name)} must be {wanted}, not {getattr(self, name)!r}")
-
+        require = partial(require_flag, self)
         require("train_stage", self.train_stage in (1, 2, 3, 4), "1, 2, 3 or 4")
         require("lang", self.lang in LANGUAGES, " or ".join(LANGUAGES))
         for name in ("bpe_dir", "phone_dict_path"):
@@ -81,10 +75,6 @@ class SpeechSettings:
 
     def mix(self) -> dict[str, Fraction]:
         return dict(zip(STREAMS, _numbers(self.mix_ratio or _DEFAULT_MIX[self.train_stage], ":"), strict=True))
-
-
-def flag_name(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
 
 
 def _numbers(text: str, separator: str) -> list[Fraction]:

@@ -5,11 +5,12 @@ import logging
 from collections.abc import Mapping
 
 from polyfeed._faults import SkipBudget
+from polyfeed._flags import flag_name
 from polyfeed.audio._config import read_feature_config
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
 from polyfeed.loading.stream import Batch, Mixture, Stream
-from polyfeed.speech.settings import STREAMS, SpeechSettings, flag_name
+from polyfeed.speech.settings import STREAMS, SpeechSettings
 from polyfeed.speech.streams import AudioStream, Context, PairStream, TextStream
 from polyfeed.text.encoder import TextEncoder
 

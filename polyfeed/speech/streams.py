@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from polyfeed import rng
 from polyfeed._faults import SkipBudget, filter_rows
-from polyfeed.audio._decode import count_samples, load
+from polyfeed._indexed_audio import load_indexed
+from polyfeed.audio._decode import count_samples
 from polyfeed.audio._front_end import FrontEnd
-from polyfeed.errors import DataError, RowError
+from polyfeed.errors import DataError
 from polyfeed.loading.stream import Batch, Keys, Rows
 from polyfeed.manifest import Row, open_manifest
 from polyfeed.manifest._index import RowIndex
@@ -180,15 +181,8 @@ class _SoundStream(_SpeechStream):
         return [front_end.sample_rate, max(front_end.speeds), front_end.stack]
 
     def _features(self, row: int, entry: Row, key: int) -> NDArray[np.float32]:
-        try:
-            wave = load(entry.audio, self.context.front_end.sample_rate)
-        except DataError as error:
-            raise RowError(self.source, entry.line, str(error)) from None
-        if len(wave) != (indexed := self.index["samples"][row]):
-            self.index.forget()
-            cause = f"{entry.audio}: has {len(wave)} samples and had {indexed} when indexed; a new run indexes it again"
-            raise RowError(self.source, entry.line, cause)
-        return self.context.front_end(wave, key)
+        front_end = self.context.front_end
+        return front_end(load_indexed(self.source, self.index, row, entry, front_end.sample_rate), key)
 
 
 class AudioStream(_SoundStream):

@@ -2,11 +2,7 @@ import pickle
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from support import set_up_task
-
-from polyfeed.masks._device_spans import draw_span_mask
 
 
 @pytest.fixture(scope="module")
@@ -58,24 +54,10 @@ def test_larger_sizes_build_and_their_configs_reach_spawned_ranks(corpus, arch, 
     assert round(sum(parameter.numel() for parameter in model.parameters()) / 1e6) == millions
 
 
-@given(
-    lengths=st.lists(st.integers(1, 40), min_size=1, max_size=5), probability=st.floats(0, 1), span=st.integers(1, 12)
-)
-def test_span_masks_stay_inside_their_rows(lengths, probability, span):
+def test_the_model_masks_the_share_that_a_batch_asks_for(corpus, model):
+    inputs = corpus.loader(batch_size=48).example()[2]["net_input"]
+    inputs |= {"fbank": torch.zeros(48, 1200, 80), "fbank_length": torch.full((48,), 1200)}
     torch.manual_seed(0)
-    mask = draw_span_mask(torch.tensor(lengths), 40, probability, span)
-    for row, length in zip(mask, lengths, strict=True):
-        assert not row[length:].any() and row.sum() <= probability * length + span
-        assert row.sum() == 0 or (probability > 0 and row.sum() >= min(span, length - 1) > 0)
-
-
-@pytest.mark.parametrize("probability", [0.3, 0.7])
-def test_span_masks_cover_the_share_that_fairseqs_do(probability):
-    import numpy as np
-    from fairseq.data.data_utils import compute_mask_indices
-
-    torch.manual_seed(0), np.random.seed(0)
-    theirs = np.mean([compute_mask_indices((1, 300), None, probability, 10).mean() for _ in range(500)])
-    assert draw_span_mask(torch.full((500,), 300), 300, probability, 10).float().mean() == pytest.approx(
-        theirs, abs=0.01
-    )
+    for probability in (0.0, 0.3, 0.7):
+        share = model(**inputs | {"mask_prob": probability})[1]["masked"].float().mean()
+        assert share.item() == pytest.approx(1 - (1 - probability / 10) ** 10, abs=0.02)

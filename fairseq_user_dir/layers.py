@@ -1,10 +1,12 @@
-"""The reference model's building blocks, from torch's own layers. Tensors are (batch, time, channels)."""
+"""The reference models' building blocks, from torch's own layers. Tensors are (batch, time, channels)."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from polyfeed.errors import DataError
 
 Cache = dict[str, Tensor]
 
@@ -45,9 +47,22 @@ class Subsampler(nn.Module):
         return self.norm(x.transpose(1, 2)), lengths
 
 
+class Context(nn.Conv1d):
+    """Adds what each channel holds nearby, which tells a token its relative position."""
+
+    def __init__(self, width: int, size: int = 15) -> None:
+        super().__init__(width, width, size, padding=size // 2, groups=width)
+
+    def forward(self, x: Tensor, visible: Tensor) -> Tensor:  # type: ignore[override]
+        x = x * visible[..., None]
+        return x + functional.gelu(super().forward(x.transpose(1, 2))).transpose(1, 2)
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
+        if width % 2 or width % heads:
+            raise DataError(f"--embed-dim {width} must be even and divide into {heads} heads")
         self.heads, self.dropout = heads, dropout
         self.query = nn.Linear(width, width)
         self.key_and_value = nn.Linear(width, 2 * width)

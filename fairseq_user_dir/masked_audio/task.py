@@ -1,0 +1,38 @@
+"""``masked_audio_pretraining``"""
+
+import os
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from fairseq.tasks import register_task
+from omegaconf import II, MISSING
+
+from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset
+from polyfeed._flags import flag
+from polyfeed.masked_audio.settings import MaskedAudioSettings
+from polyfeed.masked_audio.stream import open_split
+
+
+@dataclass
+class MaskedAudioConfig(LoaderConfig, MaskedAudioSettings):
+    data: str = flag(MISSING, "folder with a manifest for each split, such as train.tsv and valid.tsv")
+    train_subset: str = II("dataset.train_subset")
+
+
+@register_task("masked_audio_pretraining", dataclass=MaskedAudioConfig)
+class MaskedAudioTask(LoaderTask):
+    # It has no symbols.
+    source_dictionary = target_dictionary = None
+
+    def __init__(self, cfg: MaskedAudioConfig, **kwargs: Any) -> None:
+        super().__init__(cfg)
+        self.settings = MaskedAudioSettings(**{f.name: getattr(cfg, f.name) for f in fields(MaskedAudioSettings)})
+        self.completed = self.settings.completed()
+
+    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
+        path = os.path.join(self.cfg.data, f"{split}.tsv")
+        self.datasets[split] = MixtureDataset(open_split(self.settings, path, split == self.cfg.train_subset), seed=0)
+
+    def finish(self, sample: Any, dtype: torch.dtype) -> Any:
+        return sample | {"net_input": sample["net_input"] | {"source": sample["net_input"]["source"].to(dtype)}}
