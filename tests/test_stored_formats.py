@@ -11,11 +11,12 @@ from polyfeed.speech.codebook import Codebook
 V1 = FIXTURES / "v1"
 
 
-def test_a_version_1_run_resumes_mid_epoch_as_it_would_have_gone_on(tmp_path):
+@pytest.mark.parametrize("folder", [V1, FIXTURES / "v1_masked_audio"], ids=lambda folder: folder.name)
+def test_a_version_1_run_resumes_mid_epoch_as_it_would_have_gone_on(tmp_path, folder):
     """This reads its checkpoint, position, statistics, vocabulary and YAML, and makes the same batches and draws."""
-    flags = [*(V1 / "train.flags").read_text().split(), "--restore-file", "checkpoint.pt", "--save-dir", tmp_path]
-    updates = logged(run("fairseq-train", *flags, "--max-update", 10, cwd=V1), "train_inner")
-    for update, recorded in zip(updates, json.loads((V1 / "later_updates.json").read_text()), strict=True):
+    flags = [*(folder / "train.flags").read_text().split(), "--restore-file", "checkpoint.pt", "--save-dir", tmp_path]
+    updates = logged(run("fairseq-train", *flags, "--max-update", 10, cwd=folder), "train_inner")
+    for update, recorded in zip(updates, json.loads((folder / "later_updates.json").read_text()), strict=True):
         assert {name: update[name] for name in recorded} == pytest.approx(recorded, abs=0.005)
 
 

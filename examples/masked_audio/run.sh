@@ -10,7 +10,7 @@ wav2vec_manifests "$1"
 
 # Crops of 2.56 s, and fewer masks a clip than the papers use, keep a step cheap.
 cells=(--cell-frames 2 --clone-batch 2 $(updates 300 30))
-[[ $kind == block2d ]] && cells=(--clone-batch 2 --mask-length 3 $(updates 800 50))
+[[ $kind == block2d ]] && cells=(--clone-batch 2 --mask-length 3 $(updates 600 50))
 announce "Training with $kind masks"
 # shellcheck disable=SC2086
 logged "$OUT/$kind.log" fairseq-train "$OUT/manifests" --user-dir "$ROOT/fairseq_user_dir" \

@@ -8,12 +8,13 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
-from fairseq_user_dir.masked_audio.model import spectrum_mean
-
 
 @register_criterion("masked_reconstruction", dataclass=FairseqDataclass)
 class MaskedReconstructionLoss(FairseqCriterion):
-    """``mean_loss`` is the loss of predicting each clip's own mean spectrum, which takes knowing the masked cells."""
+    """``mean_loss`` is the loss of predicting the mean spectrum of what is masked in the batch.
+
+    No fixed spectrum, such as the corpus's mean, can do better than that.
+    """
 
     def __init__(self, task: Any) -> None:
         super().__init__(task)
@@ -23,15 +24,17 @@ class MaskedReconstructionLoss(FairseqCriterion):
         clips = len(inputs["source"])
         predicted = model(**inputs).float().unflatten(0, (clips, -1))
         cells = model.cells(inputs["source"]).float()
-        content = ~inputs["padding_mask"].view(*cells.shape[:3], 1, 1)
-        scored = inputs["precomputed_mask"].view(*predicted.shape[:4]) & content[:, None, ..., 0, 0]
+        content = ~inputs["padding_mask"].view(clips, 1, *cells.shape[1:3])
+        scored = inputs["precomputed_mask"].view(*predicted.shape[:4]) & content
 
         def error(guess: Tensor) -> Tensor:
             return ((guess - cells[:, None]).square().mean(dim=(-2, -1)) * scored).sum()
 
         loss, size = error(predicted), scored.sum()
         with torch.no_grad():
-            log = {"loss": loss.clone(), "mean_loss": error(spectrum_mean(cells, content)[:, None])}
+            weights = scored.sum(dim=1)[..., None, None]
+            mean = (cells.mean(dim=3, keepdim=True) * weights).sum(dim=(0, 1)) / weights.sum(dim=(0, 1)).clamp(min=1)
+            log = {"loss": loss.clone(), "mean_loss": error(mean)}
         return loss, size, log | {"ntokens": size.clone(), "nsentences": clips}
 
     @classmethod

@@ -50,21 +50,13 @@ class MaskedReconstruction(BaseFairseqModel):
     def forward(self, source: Tensor, padding_mask: Tensor, precomputed_mask: Tensor) -> Tensor:
         """A prediction for each mask, shaped as :meth:`cells` gives. It never sees what is masked."""
         clones = len(precomputed_mask) // len(source)
-        cells = self.cells(source).repeat_interleave(clones, dim=0)
+        cells = self.cells(source)
         content = ~padding_mask.repeat_interleave(clones, dim=0)
-        visible = (content & ~precomputed_mask).view(*cells.shape[:3], 1, 1)
-        # Working relative to what is visible of a clip takes its loudness and its channel out of the problem.
-        level = spectrum_mean(cells, visible)
-        x = self.embed(((cells - level) * visible).flatten(3))
-        x = torch.where(visible[..., 0], x, self.mask_embedding.to(x.dtype)) * content.view(*cells.shape[:3], 1)
+        x = self.embed(cells.flatten(3)).repeat_interleave(clones, dim=0)
+        x = torch.where(precomputed_mask.view(*x.shape[:3], 1), self.mask_embedding.to(x.dtype), x)
+        x = x * content.view(*x.shape[:3], 1)
         x = x + functional.gelu(self.context(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1) + self.column_embedding
         x = with_positions(x.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(x), -1)).transpose(1, 2).flatten(1, 2)
         for layer in self.layers:
             x = layer(x, content)
-        return level + self.predict(x).view(cells.shape)
-
-
-def spectrum_mean(cells: Tensor, where: Tensor) -> Tensor:
-    """Each clip's mean of each bin, over the cells in ``where``; 0 for a bin that has none."""
-    total = (cells * where).sum(dim=(1, 3), keepdim=True, dtype=torch.float32)
-    return (total / (where.sum(dim=1, keepdim=True) * cells.size(3)).clamp(min=1)).to(cells.dtype)
+        return self.predict(x).view(-1, *cells.shape[1:])

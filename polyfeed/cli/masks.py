@@ -81,15 +81,16 @@ def _draw(args: argparse.Namespace, content: np.ndarray, size: list[int], option
 
     from polyfeed import masks
 
-    shape, usual = (len(content), content.shape[1]), (args.mask_prob, args.mask_length)
-    equal = {"require_same_masks": not args.unequal}
+    shape = len(content), content.shape[1]
+    common = {"mask_prob": args.mask_prob, "mask_length": args.mask_length, "require_same_masks": not args.unequal}
+    arguments: dict[str, Any] = common | options
     if args.kind == "block1d":
-        return masks.compute_block_mask_1d(shape, *usual, **options | equal).numpy()
+        return masks.compute_block_mask_1d(shape, **arguments).numpy()
     if args.kind == "block2d":
-        return masks.compute_block_mask_2d(shape, *usual, img_shape=(size[0], size[1]), **options | equal).numpy()
+        return masks.compute_block_mask_2d(shape, img_shape=(size[0], size[1]), **arguments).numpy()
     if args.share is None:
         padding = torch.from_numpy(~content) if args.lengths else None
-        return masks.compute_mask_indices(shape, padding, *usual, **options | equal)
+        return masks.compute_mask_indices(shape, padding, **arguments)
     if foreign := [name for name in options if name == "add_masks" or name.endswith("_ver")]:
         raise ValueError(f"--share does not go with {flag_name(foreign[0])}")
     keys, lengths = torch.empty(len(content), dtype=torch.int64).random_(), torch.from_numpy(content.sum(axis=1))

@@ -113,3 +113,16 @@ def test_an_edit_is_seen_by_the_next_reader_and_stops_the_current_one(tmp_path):
     assert read(path) == ROWS[1:]
     with pytest.raises(DataError, match="changed while it was in use"):
         rows[0]
+
+
+def test_a_real_wav2vec_manifest_and_a_relative_root(shared, tmp_path):
+    path = next((shared / "data/manifests/fairseq").rglob("*.tsv"))
+    root, *lines = path.read_text().splitlines()
+    expected = [os.path.join(root, line.split("\t")[0]) for line in lines]
+    assert [row.audio for row in open_manifest(path, fields=("id", "audio"))] == expected
+    with pytest.raises(DataError, match="wav2vec manifest, which holds no text"):
+        open_manifest(path)
+
+    (tmp_path / "m.tsv").write_bytes(b"\xef\xbb\xbfclips \r\n\r\na.wav\t16000\r\n")
+    assert open_manifest(tmp_path / "m.tsv", fields=("id", "audio"))[0].audio == str(tmp_path / "clips/a.wav")
+    assert open_manifest(tmp_path / "m.tsv", fields=("id", "audio"), audio_root="/data")[0].audio == "/data/a.wav"

@@ -1,0 +1,76 @@
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import ROOT, polyfeed, run
+
+from polyfeed import masks
+from polyfeed.masks._picture import mean_run_length
+
+
+def figures(capsys, *arguments):
+    assert polyfeed("masks", *arguments) == 0
+    return [float(number) for number in re.findall(r"\d+\.\d", capsys.readouterr().out.splitlines()[0])]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("span --min-masks 2", [43.4, 5.8]),  # the original's recorded figures
+        ("block1d --mask-prob-adjust 0.05", [50.0, 4.3]),
+        ("span --mask-prob 0.4 --no-overlap --min-space 1 --lengths 100,50 --unequal", [40.0, 10.0]),
+        ("span --share 0.5 --mask-length 5 --no-overlap --min-space 1 --size 100", [50.0, 5.0]),
+        (
+            "block2d --mask-prob 0.125 --mask-length 4 --size 8x4 --mask-prob-adjust 0.4 --non-overlapping --unequal",
+            [50, 4, 4],
+        ),
+    ],
+)
+def test_the_printed_share_and_run_length(capsys, tmp_path, arguments, expected):
+    assert figures(capsys, *arguments.split(), "--out", tmp_path / "m.png") == pytest.approx(expected, abs=0.35)
+
+
+def test_the_picture_shows_the_first_batch(capsys, tmp_path):
+    figures(capsys, "span", "--batch-size", 1, "--size", 1000, "--seed", 4, "--out", tmp_path / "m.png")
+    np.random.seed(4)
+    expected = masks.compute_mask_indices((1, 1000), None, 0.65, 10)[0]
+    assert np.array_equal(np.array(Image.open(tmp_path / "m.png"))[-16, 12:1012, 0] < 128, expected)
+
+
+def test_run_lengths_do_not_join_across_rows():
+    assert mean_run_length(np.array([[0, 1, 1], [1, 0, 1]], bool)) == 4 / 3
+
+
+@pytest.mark.parametrize(("arguments", "message"), [("span --mask-prob 65", "not 65.0"), ("block2d --size 99", "64x8")])
+def test_a_bad_setting_is_quoted_and_draws_nothing(capsys, tmp_path, arguments, message):
+    assert polyfeed("masks", *arguments.split(), "--out", tmp_path / "m.png") == 1
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("switch", "source"), [("1", "polyfeed"), ("", "fairseq")])
+def test_one_switch_reaches_wav2vec2_hubert_and_data2vec(switch, source):
+    script = """
+import numpy as np
+from fairseq.models.wav2vec import wav2vec2
+from fairseq.models.hubert import hubert
+from fairseq.examples.data2vec.models import data2vec_audio
+print(*(model.compute_mask_indices.__module__.split(".")[0] for model in (wav2vec2, hubert, data2vec_audio)))
+# 0.12.2 rounds the number of spans once for a whole batch.
+counts = [wav2vec2.compute_mask_indices((50, 99), None, 0.025, 1, require_same_masks=False).sum(1) for _ in range(40)]
+print(max(np.ptp(counts, axis=1)), sorted({int(each[0]) for each in counts}))
+"""
+    lines = run("python", "-c", script, POLYFEED_MASKS=switch).splitlines()
+    assert lines[-2:] == [" ".join([source] * 3), "0 [2, 3]"]
+
+
+def test_stock_wav2vec2_trains_on_real_speech_with_the_switch(shared, tmp_path):
+    flags = "--max-update 8 --warmup-updates 1 --log-interval 4"
+    output = run(ROOT / "examples/wav2vec2/run.sh", shared / "data/english/all.tsv", tmp_path, TRAIN_FLAGS=flags)
+    first, second = map(float, re.findall(r"train_inner .* loss=([\d.]+)", output))
+    assert "masks come from polyfeed" in output and "| valid |" in output and second < first
+
+
+def test_the_benchmark_checks_masks_and_prints_every_peer(shared):
+    output = run("python", ROOT / "benchmarks/masks.py", next((shared / "reference").glob("003_*")), "--repeats", 1)
+    assert output.count(" polyfeed ") == 4 and "fairseq 0.12.2" in output and "transformers" in output
