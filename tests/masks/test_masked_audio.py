@@ -140,11 +140,11 @@ def test_the_model_never_sees_what_is_masked_and_the_losses_are_over_it(data, ki
     assert [(loss / size).item(), (log["mean_loss"] / size).item()] == pytest.approx(expected, rel=1e-4)
 
 
-def test_two_ranks_resume_to_identical_weights_and_validate_each_row_once_in_bf16(data, tmp_path):
+def test_two_ranks_resume_to_identical_weights_and_validate_each_row_once(data, tmp_path):
     plugin = [data, "--user-dir", ROOT / "fairseq_user_dir", "--task", "masked_audio_pretraining", "--cpu"]
     plugin += ["--batch-size", 5, "--log-format", "json"]
     ranks = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2, "--no-python"]
-    train = [*ranks, "fairseq-train", *plugin, "--distributed-backend", "gloo", "--bf16", "--optimizer", "adam"]
+    train = [*ranks, "fairseq-train", *plugin, "--distributed-backend", "gloo", "--optimizer", "adam"]
     train += ["--arch", "masked_audio_tiny", "--embed-dim", 16, "--criterion", "masked_reconstruction", "--lr", 0.01]
     train += ["--target-length", 64, "--mask-length", 2, "--clone-batch", 2]
     output = run(*train, "--save-dir", tmp_path / "whole", "--max-update", 7, "--num-workers", 1)
@@ -153,12 +153,12 @@ def test_two_ranks_resume_to_identical_weights_and_validate_each_row_once_in_bf1
     assert_same(checkpoint(tmp_path / "whole")["model"], checkpoint(tmp_path / "parts")["model"])
     alone = logged(run("fairseq-validate", *plugin, "--path", tmp_path / "whole/checkpoint_last.pt"), "valid")[-1]
     for name in ("loss", "mean_loss", "bsz"):
-        assert logged(output, "valid")[-1][name] == pytest.approx(alone[name], rel=0.03)
+        assert logged(output, "valid")[-1][name] == pytest.approx(alone[name], rel=1e-3)
 
 
-@pytest.mark.parametrize(("kind", "updates"), [("span", 60), ("block2d", 200)])
-def test_the_recipe_beats_the_mean_on_real_speech(shared, tmp_path, kind, updates):
-    flags = f"--max-update {updates} --total-num-update {updates} --warmup-updates 20"
+@pytest.mark.parametrize(("kind", "updates", "precision"), [("span", 60, "--bf16"), ("block2d", 200, "")])
+def test_the_recipe_beats_the_mean_on_real_speech(shared, tmp_path, kind, updates, precision):
+    flags = f"--max-update {updates} --total-num-update {updates} --warmup-updates 20 {precision}"
     output = run(
         ROOT / "examples/masked_audio/run.sh", shared / "data/english/all.tsv", tmp_path, kind, TRAIN_FLAGS=flags
     )
