@@ -45,7 +45,7 @@ setup(
         "tqdm>=4.60",
     ],
     extras_require={
-        "fairseq": ["fairseq==0.12.2"],
+        "fairseq": ["editdistance", "fairseq==0.12.2"],  # the first is for its own --scoring wer
         "test": [
             "hypothesis",
             "import-linter",

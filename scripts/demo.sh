@@ -13,8 +13,8 @@ prepare --lang en --speech-text-data "$corpus/train.tsv" --text-data "$corpus/te
 
 common=(--arch mmspeech_tiny --valid-data "$corpus/valid.tsv" --audio-mask-length 2 --dropout 0 --lr 2e-3
   --batch-size 16 --num-workers 0 --validate-interval 5 --save-interval 5 --log-interval 100 --distributed-world-size 1)
-stage 1 "${common[@]}" $(updates 200 50)
-stage 2 "${common[@]}" $(updates 120 30)
-stage 3 "${common[@]}" $(updates 400 50)
+stage 1 "${common[@]}" $(updates 150 50)
+stage 2 "${common[@]}" $(updates 100 30)
+stage 3 "${common[@]}" $(updates 320 50)
 
 decode test "$corpus/test.tsv" --batch-size 32
