@@ -16,9 +16,6 @@ class MaskedReconstructionLoss(FairseqCriterion):
     No fixed spectrum, such as the corpus's mean, can do better than that.
     """
 
-    def __init__(self, task: Any) -> None:
-        super().__init__(task)
-
     def forward(self, model: Any, sample: Any, reduce: bool = True) -> tuple[Tensor, Tensor, dict[str, Any]]:
         inputs = sample["net_input"]
         clips = len(inputs["source"])

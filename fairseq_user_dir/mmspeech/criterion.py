@@ -28,7 +28,7 @@ from polyfeed.text.dictionary import CTC_SHIFT, PAD
 LOSSES = ("s2t", "pp", "p2t", "s2c", "msp")
 _DECODER_LOSS = {"pair": "s2t", "text": "p2t", "audio": "s2c"}
 # Ranks add their logs up by position, so every step has all of these, in this order.
-_SUMS = (*(f"{name}_{part}" for name in LOSSES for part in ("loss", "count")), "nll_loss", "correct")
+_SUMS = (*(f"{name}_{part}" for name in LOSSES for part in ("loss", "count")), "nll_loss")
 
 
 @dataclass
@@ -38,16 +38,13 @@ class SpeechPretrainLossConfig(FairseqDataclass):
     sentence_avg: bool = II("optimization.sentence_avg")
 
 
-def cross_entropy(logits: Tensor, target: Tensor, allowed: Tensor | None, smoothing: float) -> tuple[Tensor, ...]:
-    """The smoothed loss, the plain one and the number of right predictions, summed over targets that are no padding."""
-    scores = (logits if allowed is None else torch.where(allowed, logits, -math.inf)).log_softmax(-1, torch.float32)
-    real = target != PAD
+def cross_entropy(scores: Tensor, target: Tensor, allowed: Tensor | None, smoothing: float) -> tuple[Tensor, Tensor]:
+    """The smoothed loss and the plain one, from log-probabilities, summed over targets that are no padding."""
     plain = functional.nll_loss(scores.flatten(0, 1), target.flatten(), ignore_index=PAD, reduction="sum")
-    correct = ((scores.argmax(-1) == target) & real).sum()
     if not smoothing:
-        return plain, plain, correct
+        return plain, plain
     mean = scores.mean(-1) if allowed is None else torch.where(allowed, scores, 0).sum(-1) / allowed.sum(-1)
-    return (1 - smoothing) * plain - smoothing * (mean * real).sum(), plain, correct
+    return (1 - smoothing) * plain - smoothing * (mean * (target != PAD)).sum(), plain
 
 
 def masked_divergence(logits: Tensor, teacher_logits: Tensor, masked: Tensor) -> Tensor:
@@ -70,7 +67,7 @@ class SpeechPretrainLoss(FairseqCriterion):
         slots = [("text" if self.task.train_stage == 1 else "pair", sample)] if alone else zip(STREAMS, sample)  # noqa: B905
         batches = {stream: batch for stream, batch in slots if batch}
         nothing = torch.zeros((), device=next(iter(batches.values()))["target"].device)
-        sums = dict.fromkeys(_SUMS, nothing)
+        sums = dict.fromkeys((*_SUMS, "correct") if self.report_accuracy else _SUMS, nothing)
         for stream, batch in batches.items():
             for name, value in self._sums(model, stream, batch, with_ctc=not alone).items():
                 sums[name] = sums[name] + value
@@ -81,15 +78,17 @@ class SpeechPretrainLoss(FairseqCriterion):
         if not alone:
             loss, size = loss / size, 1
         log = {"loss": loss.detach().clone(), "sample_size": size, "ntokens": tokens, "nsentences": rows}
-        if not self.report_accuracy:
-            del sums["correct"]
         return loss, size, log | {name: value.detach() for name, value in sums.items()}
 
     def _sums(self, model: Any, stream: str, batch: Batch, with_ctc: bool) -> dict[str, Any]:
         logits, encoded = model(**batch["net_input"])
-        loss, plain, correct = cross_entropy(logits, batch["target"], batch["constraint_masks"], self.smoothing)
+        target, allowed = batch["target"], batch["constraint_masks"]
+        scores = (logits if allowed is None else torch.where(allowed, logits, -math.inf)).log_softmax(-1, torch.float32)
+        loss, plain = cross_entropy(scores, target, allowed, self.smoothing)
         name = _DECODER_LOSS[stream]
-        sums = {f"{name}_loss": loss, f"{name}_count": batch["ntokens"], "nll_loss": plain, "correct": correct}
+        sums = {f"{name}_loss": loss, f"{name}_count": batch["ntokens"], "nll_loss": plain}
+        if self.report_accuracy:
+            sums["correct"] = ((scores.argmax(-1) == target) & (target != PAD)).sum()
         if stream == "pair" and with_ctc:
             sums["pp_count"] = batch["ctc_output_lengths"].sum()
             sums["pp_loss"] = functional.ctc_loss(
@@ -109,7 +108,7 @@ class SpeechPretrainLoss(FairseqCriterion):
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
         """In bits, as fairseq logs: each loss per token, phone or masked frame of its own."""
-        names = [name for name in ("loss", "sample_size", "ntokens", *_SUMS) if any(name in o for o in logging_outputs)]
+        names = {name for log in logging_outputs for name in log}
         totals = {name: float(sum(log.get(name, 0) for log in logging_outputs)) for name in names}
         bits = 1 / math.log(2)
         means = [("loss", "loss", "sample_size", bits), ("nll_loss", "nll_loss", "ntokens", bits)]
