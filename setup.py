@@ -43,14 +43,19 @@ setup(
         "tokenizers>=0.20,<1",  # 1.0 has another interface, and no trainers
         "torch>=2.6",
         "tqdm>=4.60",
+        "xxhash>=3.0",
     ],
     extras_require={
         "fairseq": ["editdistance", "fairseq==0.12.2"],  # the first is for its own --scoring wer
+        "codecs": ["av>=12"],
         "test": [
+            "av>=12",
             "hypothesis",
             "import-linter",
             "kaldi-native-fbank",
             "lhotse",
+            "librosa",
+            "matplotlib",
             "mypy",
             "pytest",
             "pytest-xdist",

@@ -1,19 +1,41 @@
 """Reading small files, and writing files whole or not at all."""
 
+import errno
+import logging
 import os
+import time
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polyfeed.errors import DataError, RowError
 
+logger = logging.getLogger("polyfeed")
+
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+RETRY_WAITS = (0.1, 0.5, 2.0)  # seconds before each further try
+_PASSING = (errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNRESET, errno.EHOSTDOWN)
+
+
+def retrying(path: PathLike, read: Callable[[], Result]) -> Result:
+    """Tries again after the errors that a network file system gives in passing."""
+    for wait in RETRY_WAITS:
+        try:
+            return read()
+        except OSError as error:
+            if error.errno not in _PASSING:
+                raise
+            logger.warning("%s: %s; trying again in %g s", path, error.strerror, wait)
+            time.sleep(wait)
+    return read()
 
 
 def read_text(path: PathLike) -> str:

@@ -1,16 +1,16 @@
 """Reading the audio of an indexed row, for every stream that has audio."""
 
-from polyfeed.audio._decode import load
-from polyfeed.audio._wave import Wave
+from polyfeed._row_audio import read_row
+from polyfeed.audio._wave import Samples
 from polyfeed.errors import DataError, RowError
 from polyfeed.manifest import Row
 from polyfeed.manifest._index import RowIndex
 
 
-def load_indexed(source: str, index: RowIndex, number: int, row: Row, sample_rate: int) -> Wave:
+def load_indexed(source: str, index: RowIndex, number: int, row: Row, sample_rate: int) -> Samples:
     """The plan was made from the index's ``samples``, so audio of another length is a fault."""
     try:
-        wave = load(row.audio, sample_rate)
+        wave = read_row(row, sample_rate)
     except DataError as error:
         raise RowError(source, row.line, str(error)) from None
     if len(wave) != (indexed := index["samples"][number]):

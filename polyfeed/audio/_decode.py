@@ -1,76 +1,167 @@
 """Audio files to mono waveforms at one rate."""
 
+import errno
+import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
+from numpy.typing import NDArray
 
-from polyfeed._files import PathLike
-from polyfeed.audio._cut_off import check_decoded, check_header
-from polyfeed.audio._wave import Wave, as_wave, peak
+from polyfeed._files import PathLike, Result, retrying
+from polyfeed.audio import _packed
+from polyfeed.audio._ffmpeg import Ffmpeg, container_of
+from polyfeed.audio._recording import Recording
+from polyfeed.audio._sndfile import Sndfile
+from polyfeed.audio._source import Source, split_address
+from polyfeed.audio._wav import open_plain_wav
+from polyfeed.audio._wave import FULL_SCALE, Samples, Wave, as_wave, peak
 from polyfeed.errors import DataError
 
-_LOSSY_FORMATS = ("MP3", "OGG")  # their headers only estimate the length, and their decoders overshoot
-_FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
+LONGEST_CLIP = 24 * 3600  # seconds; the segments of a longer recording can still be read
+MOST_OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
+_RATES = range(100, 1_000_001)
+_HEAD = 512
+_SYSTEM_ERROR = 2  # libsndfile's code for a failed read
 
 
-@contextmanager
-def _opened(path: PathLike) -> Iterator[soundfile.SoundFile]:
-    try:
-        # Python opens the file, since libsndfile only says "System error".
-        with open(path, "rb", buffering=0) as raw:
-            if os.fstat(raw.fileno()).st_size == 0:
-                raise ValueError("the file is empty")
-            with soundfile.SoundFile(os.dup(raw.fileno())) as file:
-                check_header(file)
-                yield file
-    except soundfile.LibsndfileError as error:
-        raise DataError(f"{path}: damaged, or not audio that libsndfile reads ({error.error_string})") from None
-    except OSError as error:
-        raise DataError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise DataError(f"{path}: {error}") from None
+class Excerpt(NamedTuple):
+    start: float = 0.0  # in seconds
+    end: float | None = None
+    channel: int | None = None  # otherwise all are averaged
 
 
-def _read_mono(file: soundfile.SoundFile) -> Wave:
-    # Casting ourselves is three times as fast as libsndfile's conversion.
-    if file.subtype == "PCM_16" and file.channels == 1:
-        wave = as_wave(file.read(dtype="int16"))
-    else:
-        wave = file.read(dtype="float32", always_2d=True).mean(axis=1)
-    check_decoded(file, len(wave))
-    if file.subtype in _FLOAT_SUBTYPES and (top := peak(wave)) > 1:
-        wave /= np.float32(top)
-    return wave
+class Description(NamedTuple):
+    frames: int  # of the excerpt, at the file's own rate
+    rate: int
+    channels: int
 
 
-def _resampled_length(samples: int, from_rate: int, to_rate: int) -> int:
-    return -(-samples * to_rate // from_rate)
+WHOLE = Excerpt()
 
 
 def load(path: PathLike, sample_rate: int = 16000) -> Wave:
     """A file's audio as a mono float32 array in [-1, 1] at ``sample_rate``.
 
     Channels are averaged. A float file beyond full scale is scaled down; the overshoot of a codec or of resampling is
-    clipped. A missing, damaged or cut-off file raises ``DataError``.
+    clipped. A missing, damaged or cut-off file raises ``DataError``. ``path`` may be ``archive:offset:length``.
     """
+    return as_wave(read(path, sample_rate))
+
+
+def read(address: PathLike, sample_rate: int, excerpt: Excerpt = WHOLE) -> Samples:
+    """As ``load``, but 16-bit audio that needs no mixing or resampling stays int16."""
     if sample_rate <= 0:
         raise ValueError(f"sample_rate must be positive, not {sample_rate}")
-    with _opened(path) as file:
-        wave, file_rate, lossy = _read_mono(file), file.samplerate, file.format in _LOSSY_FORMATS
-    if file_rate != sample_rate:
-        length = _resampled_length(len(wave), file_rate, sample_rate)
-        # soxr rounds the length; trailing zeros, which it assumes anyway, make it long enough to cut.
-        padded = np.concatenate([wave, np.zeros(-(-file_rate // sample_rate), np.float32)])
-        wave = soxr.resample(padded, file_rate, sample_rate)[:length]
-    return np.clip(wave, -1, 1, out=wave) if lossy or file_rate != sample_rate else wave
+
+    def decode(recording: Recording) -> Samples:
+        frames = _read_frames(recording, excerpt)
+        samples = _mono(frames, excerpt.channel)
+        if frames.dtype.kind == "f" and (top := peak(as_wave(samples))) > 1 and not recording.lossy:
+            samples = samples / np.float32(top)
+        if recording.rate != sample_rate:
+            return _resample(as_wave(samples), recording.rate, sample_rate)
+        return np.clip(samples, -1, 1) if recording.lossy else samples
+
+    return _with_recording(address, decode)
 
 
-def count_samples(path: PathLike, sample_rate: int) -> int:
-    """``len(load(path, sample_rate))``, from the header wherever that is exact."""
-    with _opened(path) as file:
-        samples = len(_read_mono(file)) if file.format in _LOSSY_FORMATS else file.frames
-        return _resampled_length(samples, file.samplerate, sample_rate)
+def describe(address: PathLike, excerpt: Excerpt = WHOLE) -> Description:
+    """From the header, wherever that is exact."""
+
+    def measure(recording: Recording) -> Description:
+        frames = len(_read_frames(recording, excerpt)) if recording.frames is None else _span(recording, excerpt)[1]
+        return Description(frames, recording.rate, recording.channels)
+
+    return _with_recording(address, measure)
+
+
+def count_samples(address: PathLike, sample_rate: int, excerpt: Excerpt = WHOLE) -> int:
+    """``len(read(address, sample_rate, excerpt))``"""
+    frames, rate, _ = describe(address, excerpt)
+    return resampled_length(frames, rate, sample_rate)
+
+
+def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:
+    return -(-samples * to_rate // from_rate)
+
+
+def _with_recording(address: PathLike, use: Callable[[Recording], Result]) -> Result:
+    def attempt() -> Result:
+        path, offset, size = split_address(address)
+        if size is not None and path.endswith(_packed.SUFFIX):
+            return use(_packed.PackedClip(path, offset, size))
+        with Source(address) as source:
+            try:
+                return use(_open(source))
+            except soundfile.LibsndfileError as error:
+                if error.code == _SYSTEM_ERROR:
+                    raise OSError(errno.EIO, os.strerror(errno.EIO)) from None
+                raise ValueError(f"damaged, or not audio that libsndfile reads ({error.error_string})") from None
+
+    try:
+        return retrying(address, attempt)
+    except OSError as error:
+        raise DataError(f"{address}: {error.strerror}") from None
+    except ValueError as error:
+        raise DataError(f"{address}: {error}") from None
+
+
+def _open(source: Source) -> Recording:
+    head = source.read(0, _HEAD)
+    if wav := open_plain_wav(source, head):
+        return wav
+    container = container_of(head)
+    return Ffmpeg(source, container) if container else Sndfile(source)
+
+
+def _span(recording: Recording, excerpt: Excerpt) -> tuple[int, int]:
+    """The first frame and the number of them: exact where the recording knows its length, otherwise the most."""
+    start, end, channel = excerpt
+    if recording.rate not in _RATES:
+        raise ValueError(f"damaged: its header gives a sample rate of {recording.rate} Hz")
+    if channel is not None and not 0 <= channel < recording.channels:
+        raise ValueError(f"has {recording.channels} channels, and so no channel {channel} (counting from 0)")
+    if not (0 <= start < 1e9 and (end is None or start <= end < 1e9)):
+        raise ValueError(f"{start} s to {end} s is no segment")
+    first, longest = round(start * recording.rate), LONGEST_CLIP * recording.rate
+    count = math.inf if end is None else round(end * recording.rate) - first
+    if recording.frames is None:
+        return first, int(min(count, longest + 1))
+    return first, _checked_count(int(min(count, max(recording.frames - first, 0))), recording, excerpt)
+
+
+def _checked_count(count: int, recording: Recording, excerpt: Excerpt) -> int:
+    start, end, _ = excerpt
+    seconds = count / recording.rate
+    if seconds > LONGEST_CLIP:
+        raise ValueError(f"{seconds / 3600:,.0f} hours long; the limit for one clip is {LONGEST_CLIP // 3600}")
+    if (start and not count) or (end is not None and end - start > seconds + MOST_OVERSHOOT):
+        ending = f"at {start + seconds:.2f} s" if count else "before it"
+        raise ValueError(f"the segment runs from {start} s to {end or 'the end'}, and the recording ends {ending}")
+    return count
+
+
+def _read_frames(recording: Recording, excerpt: Excerpt) -> NDArray[Any]:
+    frames = recording.read(*_span(recording, excerpt))
+    if recording.frames is None:
+        _checked_count(len(frames), recording, excerpt)
+    return frames
+
+
+def _mono(frames: NDArray[Any], channel: int | None) -> Samples:
+    if frames.shape[1] == 1:
+        return frames.reshape(-1)
+    if channel is not None:
+        return np.ascontiguousarray(frames[:, channel])
+    return (frames if frames.dtype.kind == "f" else frames * np.float32(1 / FULL_SCALE)).mean(axis=1)
+
+
+def _resample(wave: Wave, from_rate: int, to_rate: int) -> Wave:
+    # soxr rounds the length; trailing zeros, which it assumes anyway, make it long enough to cut.
+    padded = np.concatenate([wave, np.zeros(-(-from_rate // to_rate), np.float32)])
+    resampled = soxr.resample(padded, from_rate, to_rate)[: resampled_length(len(wave), from_rate, to_rate)]
+    return np.clip(resampled, -1, 1, out=resampled)

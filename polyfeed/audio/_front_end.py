@@ -14,7 +14,7 @@ from polyfeed.audio._decode import load
 from polyfeed.audio._fbank import normalised_fbank
 from polyfeed.audio._fbank_options import FbankOptions
 from polyfeed.audio._speed import change_speed, changed_length
-from polyfeed.audio._wave import Wave
+from polyfeed.audio._wave import Samples
 
 _USUAL = FbankOptions()
 
@@ -49,10 +49,13 @@ class FrontEnd:
         """The number of stacked frames that a clip will have."""
         return self._options.frame_count(changed_length(samples, speed)) // self.stack
 
-    def __call__(self, wave: Wave, key: int) -> Features:
+    def __call__(self, wave: Samples, key: int) -> Features:
         """(length, width)"""
         speed = self.speeds_for(np.array([key], np.uint64))[0]
-        frames = normalised_fbank(change_speed(wave, speed), self._options)
+        return self.from_features(normalised_fbank(change_speed(wave, speed), self._options), key)
+
+    def from_features(self, frames: Features, key: int) -> Features:
+        """The transforms and the stacking. May overwrite ``frames``."""
         for number, transform in enumerate(self.config.transforms):
             frames = transform(frames, rng.derive(key, "transform", number))
         return frames[: len(frames) - len(frames) % self.stack].reshape(-1, self.width)

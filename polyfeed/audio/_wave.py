@@ -11,6 +11,7 @@ from polyfeed.audio._lanes import LANES, load, maximum, splat, store
 FULL_SCALE = 32768.0
 NOT_FINITE = "the audio holds NaN or infinite samples"
 Wave = NDArray[np.float32]
+Samples = NDArray[np.float32 | np.int16]  # a wave, or 16-bit audio as it is stored
 
 
 def as_wave(samples: ArrayLike) -> Wave:

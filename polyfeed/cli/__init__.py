@@ -1,4 +1,5 @@
-"""The ``polyfeed`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
+"""The ``polyfeed`` command. Each subcommand is a module with ``add_arguments`` and ``run``, which may
+return an exit status."""
 
 import argparse
 import logging
@@ -8,7 +9,11 @@ from collections.abc import Sequence
 from polyfeed.cli import codes, masks, prepare
 from polyfeed.errors import DataError
 
-_COMMANDS = {"prepare": prepare, "codes": codes, "masks": masks}
+_COMMANDS = {
+    "prepare": prepare,
+    "codes": codes,
+    "masks": masks,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,8 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
-        _COMMANDS[args.command].run(args)
+        return _COMMANDS[args.command].run(args) or 0
     except (DataError, OSError) as error:
         print(f"polyfeed {args.command}: {error}", file=sys.stderr)
         return 1
-    return 0

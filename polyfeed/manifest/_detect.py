@@ -1,9 +1,14 @@
 """Opens a manifest with the reader that its content calls for."""
 
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from polyfeed._files import PathLike
+from polyfeed.errors import DataError
 from polyfeed.manifest._lines import Lines
+from polyfeed.manifest._pack import pack_rows
 from polyfeed.manifest._rows import Manifest
 from polyfeed.manifest._tsv import HEADINGS, TsvManifest
 from polyfeed.manifest._wav2vec import Wav2vecManifest, is_wav2vec
@@ -24,7 +29,18 @@ def open_manifest(
     """
     if "id" not in fields or not set(fields) <= set(HEADINGS.values()):
         raise ValueError(f"fields must be id and any of audio, text and codes, not {fields!r}")
+    if packed := pack_rows(path):
+        path, columns, audio_root = packed, None, os.path.dirname(packed)
     lines = Lines(path)
     if is_wav2vec(lines):
         return Wav2vecManifest(lines, fields, audio_root)
     return TsvManifest(lines, fields, columns, audio_root)
+
+
+def open_with_audio(path: PathLike, *, audio_root: PathLike | None = None) -> Manifest:
+    """With the audio and whichever of text and codes the manifest has."""
+    with suppress(DataError):
+        pairs = open_manifest(path, audio_root=audio_root)
+        if not re.fullmatch(r"\d+(,\d+)+", pairs[0].text):
+            return pairs
+    return open_manifest(path, fields=("id", "audio", "codes"), audio_root=audio_root)

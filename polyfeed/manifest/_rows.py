@@ -21,9 +21,13 @@ class Row:
 
     line: int
     id: str
-    audio: str = ""  # an absolute path
+    audio: str = ""  # an absolute path, or "path:offset:length" for a stretch of an archive
     text: str = ""
     codes: str = ""
+    start: float = 0.0  # of a segment, in seconds into the recording
+    end: float | None = None
+    channel: int | None = None  # from 0; otherwise all are averaged
+    duration: float | None = None  # in seconds, where the manifest states it
 
 
 class Manifest(Sequence[Row]):

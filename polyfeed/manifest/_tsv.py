@@ -55,7 +55,7 @@ class TsvManifest(Manifest):
     def _row(self, line: int, cells: list[str]) -> Row:
         if len(cells) > self._width:
             raise RowError(self.path, line, f"{len(cells)} columns where other rows have {self._width}; a stray tab?")
-        values = {}
+        values: dict[str, Any] = {}
         for field, column in self._columns.items():
             values[field] = cells[column] if column < len(cells) else ""
             if not values[field] and field != _OPTIONAL:

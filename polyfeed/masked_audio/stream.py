@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from polyfeed import masks, rng
 from polyfeed._faults import SkipBudget
 from polyfeed._indexed_audio import load_indexed
-from polyfeed.audio._decode import count_samples
+from polyfeed._row_audio import count_row
 from polyfeed.audio._fbank import compute_fbank
 from polyfeed.audio._fbank_options import FbankOptions
+from polyfeed.audio._wave import as_wave
 from polyfeed.errors import DataError
 from polyfeed.loading.padding import pad_right
 from polyfeed.loading.stream import Batch, Keys, Mixture, Rows
@@ -63,7 +64,7 @@ class MaskedAudioStream:
 
     def load(self, row: int, key: int) -> Example:
         entry = self.manifest[row]
-        wave = load_indexed(self.source, self.index, row, entry, self.settings.sample_rate)
+        wave = as_wave(load_indexed(self.source, self.index, row, entry, self.settings.sample_rate))
         return self._example(entry.id, wave, key)
 
     def collate(self, examples: Sequence[Example]) -> Batch:
@@ -133,7 +134,7 @@ class MaskedAudioStream:
         return frames + -frames % unit
 
     def _measure(self, row: Row) -> list[int]:
-        samples = count_samples(row.audio, self.settings.sample_rate)
+        samples = count_row(row, self.settings.sample_rate)
         if samples < self.options.window_size:
             raise DataError(f"{row.audio}: too short: {samples} samples give no frame")
         return [samples]

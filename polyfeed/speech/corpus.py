@@ -12,8 +12,8 @@ from tqdm import tqdm
 from polyfeed import rng
 from polyfeed._faults import SkipBudget
 from polyfeed._files import PathLike, atomic_write
+from polyfeed._row_audio import read_row
 from polyfeed.audio._cmvn import Features
-from polyfeed.audio._decode import load
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError, RowError
 from polyfeed.loading.stream import Rows
@@ -54,7 +54,7 @@ class Clips:
         """In order. Decoding and the kernels release the interpreter's lock, so threads use all cores."""
 
         def read(entry: Row) -> Features:
-            return self.front_end(load(entry.audio, self.front_end.sample_rate), 0)
+            return self.front_end(read_row(entry, self.front_end.sample_rate), 0)
 
         self.front_end.warm_up()
         pending: deque[tuple[Row, Future[Features]]] = deque()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from polyfeed import rng
 from polyfeed._faults import SkipBudget, filter_rows
 from polyfeed._indexed_audio import load_indexed
-from polyfeed.audio._decode import count_samples
+from polyfeed._row_audio import count_row
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
 from polyfeed.loading.stream import Batch, Keys, Rows
@@ -48,7 +48,7 @@ class Context:
 
 
 def usable_samples(row: Row, front_end: FrontEnd) -> int:
-    samples, fastest = count_samples(row.audio, front_end.sample_rate), max(front_end.speeds)
+    samples, fastest = count_row(row, front_end.sample_rate), max(front_end.speeds)
     if front_end.length(samples, fastest) < 1:
         raise DataError(f"{row.audio}: too short: {samples} samples give no frame at speed {fastest}")
     return samples
