@@ -37,6 +37,7 @@ setup(
         "PyYAML>=6.0",
         "rapidfuzz>=3.0",
         "scikit-learn>=1.4",
+        "scipy>=1.10",
         "soundfile>=0.13",
         "soxr>=0.3.7",
         "threadpoolctl>=3.1",

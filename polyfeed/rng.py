@@ -10,6 +10,8 @@ import hashlib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from polyfeed._jit import inlined, kernel
+
 _MASK = (1 << 64) - 1
 STEP = 0x9E3779B97F4A7C15
 FIRST_MULTIPLIER = 0xBF58476D1CE4E5B9
@@ -58,8 +60,26 @@ def as_uniform(keys: NDArray[np.uint64]) -> NDArray[np.float64]:
     return (keys >> np.uint64(11)) * 2.0**-53
 
 
+def one_uniform(key: int) -> float:
+    return (key >> 11) * 2.0**-53
+
+
 def uniform(key: int, count: int) -> NDArray[np.float64]:
-    return as_uniform(derive_each(key, np.arange(count)))
+    """``as_uniform(derive_each(key, range(count)))``"""
+    return uniform_rows(np.array([int(key) & _MASK], np.uint64), count)[0]
+
+
+@kernel
+def uniform_rows(keys: NDArray[np.uint64], count: int) -> NDArray[np.float64]:
+    """``uniform(key, count)`` for each key."""
+    draws = np.empty((len(keys), count))
+    for row, key in enumerate(keys):
+        for number in range(count):
+            draws[row, number] = _as_uniform(_scramble_one(key + np.uint64(number + 1) * np.uint64(STEP)))
+    return draws
+
+
+_scramble_one, _as_uniform = inlined(_scramble_all), inlined(as_uniform)
 
 
 def normal(key: int, count: int) -> NDArray[np.float64]:

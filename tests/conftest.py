@@ -1,3 +1,4 @@
+import contextlib
 import os
 import socket
 from pathlib import Path
@@ -40,3 +41,28 @@ def corpus(tmp_path_factory, isolated):
     flags = ["--lang", "en", "--speech-text-data", folder / "train.tsv", "--audio-code-dict-size", 12]
     assert polyfeed("prepare", "--out", folder / "prepared", *flags) == 0
     return Corpus(folder)
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def no_synchronisation(device):
+    """A context in which waiting for the GPU is an error."""
+
+    @contextlib.contextmanager
+    def forbidden():
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    return forbidden if device == "cuda" else contextlib.nullcontext

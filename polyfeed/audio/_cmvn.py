@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyfeed._files import PathLike, atomic_write, read_arrays
+from polyfeed._jit import kernel
 from polyfeed.errors import DataError
 
 Features = NDArray[np.float32]
 
 FORMAT_VERSION = 1
-_LEAST_VARIANCE = 1e-10
+LEAST_VARIANCE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class UtteranceCmvn:
         result = centred if self.norm_means else features
         if self.norm_vars:
             variance = np.einsum("tf,tf->f", centred, centred) / len(centred)
-            result = result / np.sqrt(np.maximum(variance, _LEAST_VARIANCE))
+            result = result / np.sqrt(np.maximum(variance, LEAST_VARIANCE))
         return result
 
 
@@ -37,9 +38,9 @@ class GlobalCmvn:
     std: Features
 
     def __call__(self, features: Features, key: int = 0) -> Features:
-        result = features - self.mean
-        result /= self.std
-        return result
+        if features.shape[1:] != self.mean.shape:
+            raise ValueError(f"features of shape {features.shape} for statistics of {len(self.mean)} bins")
+        return _standardised(np.ascontiguousarray(features, np.float32), self.mean, self.std)
 
     @classmethod
     def fit(cls, utterances: Iterable[Features]) -> "GlobalCmvn":
@@ -51,7 +52,7 @@ class GlobalCmvn:
         mean = total / count
         variance = squares / count - mean**2
         # A bin that never varies, such as an empty mel filter, is left unscaled.
-        std = np.sqrt(np.where(variance > _LEAST_VARIANCE, variance, 1.0))
+        std = np.sqrt(np.where(variance > LEAST_VARIANCE, variance, 1.0))
         return cls(mean.astype(np.float32), std.astype(np.float32))
 
     def save(self, path: PathLike) -> None:
@@ -67,3 +68,12 @@ class GlobalCmvn:
         if not (np.isfinite(mean).all() and np.isfinite(std).all() and (std > 0).all()):
             raise DataError(f"{path}: mean must be finite, and std finite and positive")
         return cls(mean, std)
+
+
+@kernel
+def _standardised(features: Features, mean: Features, std: Features) -> Features:
+    result = np.empty_like(features)
+    for frame in range(len(features)):
+        for index in range(len(mean)):
+            result[frame, index] = (features[frame, index] - mean[index]) / std[index]
+    return result

@@ -12,7 +12,7 @@ from polyfeed.audio._fbank_plain import plain_fbank
 from polyfeed.audio._wave import FULL_SCALE, Wave, as_wave, peak
 
 # Below this peak a clip is silence, and the gain that normalises it would overflow float32.
-_SILENCE = 1e-30
+SILENCE = 1e-30
 _cached_options = functools.lru_cache(maxsize=16)(FbankOptions)
 
 
@@ -33,7 +33,7 @@ def fbank(wave: ArrayLike, sample_rate: int = 16000, **options: Any) -> NDArray[
 def normalised_fbank(wave: Wave, options: FbankOptions) -> NDArray[np.float32]:
     """With the peak brought to full scale first, as sox's ``gain -n`` does."""
     top = peak(wave)
-    return compute_fbank(wave, options, FULL_SCALE / top if top > _SILENCE else FULL_SCALE)
+    return compute_fbank(wave, options, FULL_SCALE / top if top > SILENCE else FULL_SCALE)
 
 
 def compute_fbank(wave: Wave, options: FbankOptions, gain: float) -> NDArray[np.float32]:

@@ -96,13 +96,19 @@ class FbankOptions:
             "rectangular": np.ones_like(angle),
         }[self.window_type]
 
-    def mel_filters(self) -> NDArray[np.float64]:
-        """(num_mel_bins, fft_size // 2) triangles. Kaldi leaves the Nyquist bin out."""
+    def mel_of_bins(self) -> NDArray[np.float64]:
+        """Kaldi leaves the Nyquist bin out."""
+        return _mel(np.arange(self.fft_size // 2) * self.sample_frequency / self.fft_size)
+
+    def mel_corners(self) -> NDArray[np.float64]:
+        """Filter m rises from corner m to corner m + 1, and falls to corner m + 2."""
         corners = np.linspace(_mel(self.low_freq), _mel(self._top), self.num_mel_bins + 2)
-        if self.vtln_warp != 1.0:
-            corners = _mel(self._warp(700.0 * np.expm1(corners / 1127.0)))
+        return corners if self.vtln_warp == 1.0 else _mel(self._warp(700.0 * np.expm1(corners / 1127.0)))
+
+    def mel_filters(self) -> NDArray[np.float64]:
+        """(num_mel_bins, fft_size // 2) triangles."""
+        corners, bins = self.mel_corners(), self.mel_of_bins()
         left, centre, right = corners[:-2, None], corners[1:-1, None], corners[2:, None]
-        bins = _mel(np.arange(self.fft_size // 2) * self.sample_frequency / self.fft_size)
         return np.maximum(np.minimum((bins - left) / (centre - left), (right - bins) / (right - centre)), 0.0)
 
     def _warp(self, hertz: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -20,7 +20,7 @@ from polyfeed._jit import inlined
 LANES = 8
 Lanes = Any  # exists only in compiled code
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
 _CACHE_LINE = 64
 
@@ -36,7 +36,7 @@ _lanes = _LanesType()
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, FLOATS)
 
 
 def _ints(values: Sequence[int]) -> Any:
@@ -48,15 +48,15 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)])
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), scalar, ir.IntType(32)(0))
+def broadcast(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.Constant(FLOATS, ir.Undefined), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _ints([0] * LANES))
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
     if numba_type == _lanes:
         return value
-    return _broadcast(builder, context.cast(builder, value, numba_type, types.float32))
+    return broadcast(builder, context.cast(builder, value, numba_type, types.float32))
 
 
 def _is_float_array(array: Any) -> bool:
@@ -68,7 +68,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """``array.flat[index : index + 8]``"""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args), _FLOATS.as_pointer())
+        address = builder.bitcast(_address(context, builder, signature, args), FLOATS.as_pointer())
         return builder.load(address, align=4)
 
     return (_lanes(array, index), generate) if _is_float_array(array) else None
@@ -79,7 +79,7 @@ def load_one(typing: Any, array: Any, index: Any) -> Any:
     """``array.flat[index]`` in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _broadcast(builder, builder.load(_address(context, builder, signature, args)))
+        return broadcast(builder, builder.load(_address(context, builder, signature, args)))
 
     return (_lanes(array, index), generate) if _is_float_array(array) else None
 
@@ -89,7 +89,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """``array.flat[index : index + 8] = value``"""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args), _FLOATS.as_pointer())
+        address = builder.bitcast(_address(context, builder, signature, args), FLOATS.as_pointer())
         builder.store(args[2], address, align=4)
         return context.get_dummy_value()
 
@@ -129,23 +129,31 @@ def maximum(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def transpose(typing: Any, rows: Any) -> Any:
-    """A tuple of eight vectors, with lanes and tuple positions swapped."""
+def load_transposed(typing: Any, array: Any, index: Any, stride: Any) -> Any:
+    """Eight vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
+    half_vector = ir.VectorType(ir.FloatType(), LANES // 2)
     singles = ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15])
     pairs = ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15])
-    halves = ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def shuffle(vectors: list[Any], first: int, second: int, pattern: list[int]) -> Any:
-            return builder.shuffle_vector(vectors[first], vectors[second], _ints(pattern))
+        first = _address(context, builder, signature, args)
 
-        mixed = cgutils.unpack_tuple(builder, args[0])
-        mixed = [shuffle(mixed, i, i + 1, pattern) for i in (0, 2, 4, 6) for pattern in singles]
-        mixed = [shuffle(mixed, i, i + 2, pattern) for i in (0, 1, 4, 5) for pattern in pairs]
-        mixed = [shuffle(mixed, i, i + 4, pattern) for pattern in halves for i in range(4)]
-        return context.make_tuple(builder, rows, mixed)
+        def load_half(row: int, column: int) -> Any:
+            distance = builder.add(builder.mul(args[2], args[2].type(row)), args[2].type(column))
+            return builder.load(builder.bitcast(builder.gep(first, [distance]), half_vector.as_pointer()), align=4)
 
-    return rows(rows), generate
+        def shuffle(left: Any, right: Any, pattern: Sequence[int]) -> Any:
+            return builder.shuffle_vector(left, right, _ints(pattern))
+
+        vectors = []
+        for column in (0, 4):
+            # The loads join the halves, which spares the slow shuffles across them.
+            mixed = [shuffle(load_half(row, column), load_half(row + 4, column), range(LANES)) for row in range(4)]
+            mixed = [shuffle(mixed[i], mixed[i + 1], pattern) for i in (0, 2) for pattern in singles]
+            vectors += [shuffle(mixed[i], mixed[i + 2], pattern) for i in (0, 1) for pattern in pairs]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return (types.UniTuple(_lanes, LANES)(array, index, types.intp), generate) if _is_float_array(array) else None
 
 
 @intrinsic
@@ -156,8 +164,8 @@ def _split_exponent(typing: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = builder.bitcast(args[0], _INTS)
         exponent = builder.ashr(builder.sub(bits, root_half_bits), mantissa_bits)
-        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, mantissa_bits)), _FLOATS)
-        return context.make_tuple(builder, signature.return_type, [mantissa, builder.sitofp(exponent, _FLOATS)])
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, mantissa_bits)), FLOATS)
+        return context.make_tuple(builder, signature.return_type, [mantissa, builder.sitofp(exponent, FLOATS)])
 
     return types.UniTuple(_lanes, 2)(_lanes), generate
 
@@ -192,20 +200,6 @@ def log(value: Lanes) -> Lanes:
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     square = ratio * ratio
     return exponent * 0.6931471805599453 + ratio * (2.0 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
-
-
-@inlined
-def load_eight(array: NDArray[np.float32], index: int, stride: int) -> tuple[Lanes, ...]:
-    return (
-        load(array, index),
-        load(array, index + stride),
-        load(array, index + 2 * stride),
-        load(array, index + 3 * stride),
-        load(array, index + 4 * stride),
-        load(array, index + 5 * stride),
-        load(array, index + 6 * stride),
-        load(array, index + 7 * stride),
-    )
 
 
 @inlined

@@ -13,6 +13,7 @@ SUFFIX = ".clips"
 _MAGIC = b"PFclip1\0"
 _CHECKSUM = struct.Struct("<8sQ")  # the magic, and the XXH3 of all that follows
 _LAYOUT = struct.Struct("<IIQ")  # the rate, bytes per sample and the number of samples
+SIGNATURE_SIZE = _CHECKSUM.size
 _HEADER_SIZE = _CHECKSUM.size + _LAYOUT.size
 _DTYPES = {2: "<i2", 4: "<f4"}
 _ALIGNMENT = 32

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from polyfeed._jit import inlined, kernel
 from polyfeed.audio._lanes import LANES, Lanes, aligned_zeros, load, load_one, splat, store
-from polyfeed.audio._wave import Wave, as_wave
+from polyfeed.audio._wave import FULL_SCALE, Samples, Wave, as_samples, as_wave
 
 # The filter of sox's default quality. The cutoff is a share of the lower Nyquist frequency,
 # the half-width is in samples of the lower rate.
@@ -27,21 +27,14 @@ PERIODS = 6  # stretches of audio that go through a table at once: twelve sums, 
 def change_speed(wave: ArrayLike, factor: float) -> Wave:
     """Plays a mono ``wave`` ``factor`` times as fast, pitch included. The length is ``floor(n / factor + 0.5)``."""
     check_factor(factor)
-    samples = as_wave(wave)
+    samples = as_samples(wave)
     if factor == 1 or len(samples) == 0:
-        return samples
-    length = int(changed_length(len(samples), factor))
+        return as_wave(samples)
+    length = math.floor(len(samples) / float(factor) + 0.5)
     polyphase = _polyphase_tables(float(factor))
     if polyphase is None:
-        return soxr.resample(np.pad(samples, (0, math.ceil(factor) + 1)), float(factor), 1.0)[:length]
-    tables, starts, advance, lead = polyphase
-    block = PERIODS * GROUP * len(starts)
-    blocks = -(-length // block)
-    padded = np.zeros(max(blocks * PERIODS * advance + tables.shape[1], lead + len(samples)), np.float32)
-    padded[lead : lead + len(samples)] = samples
-    out = np.empty(blocks * block, np.float32)
-    _filter(padded, tables, starts, advance, out)
-    return out[:length]
+        return soxr.resample(np.pad(as_wave(samples), (0, math.ceil(factor) + 1)), float(factor), 1.0)[:length]
+    return _filter(samples, 1 / FULL_SCALE if samples.dtype == np.int16 else 1.0, *polyphase, length)
 
 
 def check_factor(factor: float) -> None:
@@ -51,6 +44,16 @@ def check_factor(factor: float) -> None:
 
 def changed_length(samples: NDArray[np.int64] | int, factor: NDArray[np.float64] | float) -> NDArray[np.int64]:
     return np.floor(samples / np.asarray(factor, np.float64) + 0.5).astype(np.int64)
+
+
+def simple_fraction(factor: float) -> Fraction | None:
+    ratio = Fraction(factor).limit_denominator(MOST_PHASES)
+    return ratio if math.isclose(ratio, factor, rel_tol=1e-7) else None
+
+
+def reach_of(ratio: Fraction) -> int:
+    """The inputs on each side of an output that bear on it."""
+    return math.floor(HALF_WIDTH * max(float(ratio), 1.0))
 
 
 def impulse_response(distance: NDArray[np.float64], factor: float) -> NDArray[np.float64]:
@@ -73,11 +76,10 @@ def _aligned_copy(values: NDArray[np.float32]) -> NDArray[np.float32]:
 def _polyphase_tables(factor: float) -> tuple[NDArray[np.float32], NDArray[np.int64], int, int] | None:
     """The weights (groups, taps, GROUP) of one period of outputs, each group's first input, the inputs that a period
     consumes, and the zeros that must lead the audio. None where the factor is no simple fraction."""
-    ratio = Fraction(factor).limit_denominator(MOST_PHASES)
-    if not math.isclose(ratio, factor, rel_tol=1e-7):
+    if (ratio := simple_fraction(factor)) is None:
         return None
     outputs = math.lcm(GROUP, ratio.denominator)
-    lead = math.floor(HALF_WIDTH * max(float(ratio), 1.0))
+    lead = reach_of(ratio)
     centres = (np.arange(outputs) * ratio.numerator / ratio.denominator).reshape(-1, 1, GROUP)
     starts = np.floor(centres[:, 0, 0]).astype(np.int64)
     taps = np.arange(2 * lead + math.ceil((GROUP - 1) * ratio) + 2)
@@ -97,13 +99,34 @@ def _store_group(out: Wave, index: int, sums: tuple[Lanes, Lanes]) -> None:
     store(out, index + LANES, sums[1])
 
 
+@inlined
+def _fetch(samples: Samples, first: int, scale: float, wave: Wave) -> None:
+    """``wave`` becomes the samples from ``first`` on, with zeros where there are none."""
+    start = min(max(-first, 0), len(wave))
+    end = max(min(len(samples) - first, len(wave)), start)
+    wave[:start], wave[end:] = 0, 0
+    for index in range(start, end):
+        wave[np.uint64(index)] = np.float32(samples[np.uint64(first + index)]) * np.float32(scale)
+
+
 @kernel
-def _filter(wave: Wave, tables: NDArray[np.float32], starts: NDArray[np.int64], advance: int, out: Wave) -> None:
+def _filter(
+    samples: Samples,
+    scale: float,
+    tables: NDArray[np.float32],
+    starts: NDArray[np.int64],
+    advance: int,
+    lead: int,
+    length: int,
+) -> Wave:
     groups, taps, _ = tables.shape
     period = groups * GROUP
+    out = np.empty(length + -length % (PERIODS * period), np.float32)
+    wave = aligned_zeros(PERIODS * advance + taps)
     for first_period in range(0, len(out) // period, PERIODS):
+        _fetch(samples, first_period * advance - lead, scale, wave)
         for group in range(groups):
-            source = first_period * advance + starts[group]
+            source = starts[group]
             a = b = c = d = e = f = (splat(0.0), splat(0.0))
             for tap in range(taps):
                 index = (group * taps + tap) * GROUP
@@ -121,3 +144,4 @@ def _filter(wave: Wave, tables: NDArray[np.float32], starts: NDArray[np.int64], 
             _store_group(out, target + 3 * period, d)
             _store_group(out, target + 4 * period, e)
             _store_group(out, target + 5 * period, f)
+    return out[:length]

@@ -1,6 +1,7 @@
 """The one layout and scale of a waveform: mono float32, shape (N,), in [-1, 1]."""
 
 import math
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,20 +16,31 @@ Samples = NDArray[np.float32 | np.int16]  # a wave, or 16-bit audio as it is sto
 
 
 def as_wave(samples: ArrayLike) -> Wave:
+    wave = as_samples(samples)
+    return _as_floats(wave) if wave.dtype == np.int16 else cast(Wave, wave)
+
+
+def as_samples(samples: ArrayLike) -> Samples:
     """Takes (N,), (1, N) or (N, 1), as floats or int16, in an array or a CPU tensor."""
     wave = np.asarray(samples)
-    if wave.ndim == 1 and wave.dtype == np.float32 and wave.flags.carray:
+    if wave.ndim == 1 and wave.dtype.char in "fh" and wave.dtype.isnative and wave.flags.carray:
         return wave
     if wave.ndim == 2 and 1 in wave.shape:
         wave = wave.reshape(-1)
     if wave.ndim != 1:
         raise ValueError(f"a waveform must be mono, shaped (N,), (1, N) or (N, 1), not {wave.shape}")
-    if wave.dtype == np.int16:
-        return np.multiply(wave, np.float32(1 / FULL_SCALE), dtype=np.float32)
-    if wave.dtype.kind != "f":
+    if wave.dtype.kind != "f" and wave.dtype != np.int16:
         raise ValueError(f"a waveform must hold floats in [-1, 1] or int16, not {wave.dtype}")
     # Writable, because a read-only array would make numba compile every kernel a second time.
-    return np.require(wave, np.float32, ["C", "W", "A"])
+    return np.require(wave, np.float32 if wave.dtype.kind == "f" else np.int16, ["C", "W", "A"])
+
+
+@kernel
+def _as_floats(samples: NDArray[np.int16]) -> Wave:
+    floats = np.empty(len(samples), np.float32)
+    for index in range(len(samples)):
+        floats[index] = np.float32(samples[index]) * np.float32(1 / FULL_SCALE)
+    return floats
 
 
 @kernel

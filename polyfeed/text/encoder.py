@@ -1,5 +1,6 @@
 """One object for all that is done to a transcript."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,31 @@ from polyfeed.text.english import EnglishPhones
 from polyfeed.text.mandarin import LexiconPhones, PinyinPhones
 from polyfeed.text.tokenise import tokeniser_class
 
+Ids = NDArray[np.int64]
+
+_REMEMBERED_WORDS = 1 << 17
+
 
 def phonemiser(lang: str, lexicon: PathLike | None) -> EnglishPhones | LexiconPhones | PinyinPhones:
     """As in MMSpeech, a lexicon is read for Mandarin only."""
     if lang == "en":
         return EnglishPhones()
     return LexiconPhones(lexicon) if lexicon else PinyinPhones()
+
+
+class _WordIds(dict[str, bytes]):
+    """Each word's ids, as the bytes of an array. It forgets them all when it is full."""
+
+    def __init__(self, look_up: Callable[[str], Ids]) -> None:
+        self._look_up = look_up
+
+    def __missing__(self, word: str) -> bytes:
+        if len(self) >= _REMEMBERED_WORDS:
+            self.clear()
+        return self.setdefault(word, self._look_up(word).tobytes())
+
+    def joined(self, words: list[str]) -> Ids:
+        return np.frombuffer(bytearray().join(map(self.__getitem__, words)), np.int64)
 
 
 class TextEncoder:
@@ -42,6 +62,7 @@ class TextEncoder:
         self.lang = lang
         self.tokeniser = kind(folder)
         self.vocabulary = Vocabulary(folder / "dict.txt", *blocks)
+        self._token_ids, self._phone_ids = _WordIds(self._tokens_of_word), _WordIds(self._phones_of_word)
         self.phone_set = PhoneSet(phone_dict, with_lexicon=bool(lexicon))
         self._phonemise = phonemiser(lang, lexicon)
         tokeniser_files = [read_text(folder / name).strip() for name in kind.files]
@@ -52,9 +73,15 @@ class TextEncoder:
         }
         self.identity = [lang, self._phonemise.identity, self.fingerprints["phone dictionary"]]
 
-    def tokens(self, text: str) -> NDArray[np.int64]:
-        ids = self.vocabulary.text_ids
-        return np.array([ids.get(symbol, UNK) for symbol in self.tokeniser.symbols(f" {text}")], np.int64)
+    def tokens(self, text: str) -> Ids:
+        return self._token_ids.joined(self.tokeniser.words(text))
 
-    def phones(self, text: str) -> NDArray[np.int64]:
-        return self.phone_set.encode(self._phonemise(text))
+    def phones(self, text: str) -> Ids:
+        return self._phone_ids.joined(self._phonemise.words(text))
+
+    def _tokens_of_word(self, word: str) -> Ids:
+        ids = self.vocabulary.text_ids
+        return np.array([ids.get(symbol, UNK) for symbol in self.tokeniser.symbols(f" {word}")], np.int64)
+
+    def _phones_of_word(self, word: str) -> Ids:
+        return self.phone_set.encode(self._phonemise.pronounce(word))

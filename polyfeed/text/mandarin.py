@@ -5,6 +5,7 @@ Both read digits one by one, and give ``<unk>`` for each symbol or Latin word th
 
 import functools
 import re
+from itertools import chain
 from typing import Any
 
 from polyfeed._files import PathLike, read_lines
@@ -13,11 +14,12 @@ from polyfeed.text.dictionary import digest
 from polyfeed.text.normalise import DECIMAL_POINT
 
 UNKNOWN = "<unk>"
+_DIGIT = re.compile(r"\d")
 _DIGITS = str.maketrans("0123456789", "零一二三四五六七八九")
 
 
 def _read_digits(text: str) -> str:
-    return DECIMAL_POINT.sub("点", text).translate(_DIGITS)
+    return DECIMAL_POINT.sub("点", text).translate(_DIGITS) if _DIGIT.search(text) else text
 
 
 @functools.lru_cache(maxsize=1 << 17)
@@ -35,12 +37,16 @@ def _pinyin_of(word: str) -> tuple[str, ...]:
 class PinyinPhones:
     """An initial, where there is one, and a final with its tone number."""
 
+    pronounce = staticmethod(_pinyin_of)
+
     def __init__(self) -> None:
         from pypinyin import __version__
-        from pypinyin.seg.simpleseg import seg
+        from pypinyin.constants import PHRASES_DICT, RE_HANS
 
         self.identity = f"pypinyin {__version__}"
-        self._words = seg
+        self._phrases = PHRASES_DICT
+        self._prefixes = {phrase[:end] for phrase in PHRASES_DICT for end in range(2, len(phrase) + 1)}
+        self._han_runs = re.compile(f"({RE_HANS.pattern.strip('^$')})")
 
     def inventory(self) -> list[str]:
         """Every initial, and every final in every tone."""
@@ -52,8 +58,27 @@ class PinyinPhones:
         finals = {to_finals(syllable, strict=False) for syllable in syllables} - {""}
         return sorted((initials | {final + tone for final in finals for tone in ("", *"1234")}) - {""})
 
+    def words(self, text: str) -> list[str]:
+        """As pypinyin cuts a text, in a third of its time."""
+        words = []
+        for number, run in enumerate(self._han_runs.split(_read_digits(text))):
+            words += self._longest_phrases(run) if number % 2 else [run] * bool(run)
+        return words
+
+    def _longest_phrases(self, run: str) -> list[str]:
+        prefixes, words, start, size = self._prefixes, [], 0, len(run)
+        while start < size:
+            word, end = run[start], start + 2
+            while end <= size and (stretch := run[start:end]) in prefixes:
+                word, end = stretch if stretch in self._phrases else word, end + 1
+            if end > size and len(word) == 1:  # pypinyin looks for no phrase inside an unfinished one
+                return words + list(run[start:])
+            words.append(word)
+            start += len(word)
+        return words
+
     def __call__(self, text: str) -> list[str]:
-        return [phone for word in self._words(_read_digits(text)) for phone in _pinyin_of(word)]
+        return list(chain.from_iterable(map(self.pronounce, self.words(text))))
 
 
 @functools.cache
@@ -81,17 +106,22 @@ class LexiconPhones:
     def inventory(self) -> list[str]:
         return sorted({phone for phones in self._phones.values() for phone in phones})
 
+    def pronounce(self, word: str) -> list[str]:
+        return self._phones.get(word, [UNKNOWN])
+
     def __call__(self, text: str) -> list[str]:
+        return list(chain.from_iterable(map(self.pronounce, self.words(text))))
+
+    def words(self, text: str) -> list[str]:
         """Takes the longest stretch that begins some word, as MMSpeech does; if it is no word, its characters."""
         text = _simplifier().convert(_read_digits(text))
-        phones: list[str] = []
+        words: list[str] = []
         start = 0
         while start < len(text):
             end = start + 1
             while end < len(text) and text[start : end + 1] in self._prefixes:
                 end += 1
             stretch = text[start:end]
-            for word in [stretch] if stretch in self._phones else re.sub(r"\s", "", stretch):
-                phones += self._phones.get(word, [UNKNOWN])
+            words += [stretch] if stretch in self._phones else re.sub(r"\s", "", stretch)
             start = end
-        return phones
+        return words

@@ -1,6 +1,7 @@
 """GPT-2's byte-level BPE and BERT's WordPiece, read from local files, and learnt for a new corpus."""
 
 import json
+import re
 import string
 from collections import Counter
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from polyfeed.errors import DataError, RowError
 from polyfeed.text.dictionary import write_symbols
 
 BERT_UNKNOWN = "[UNK]"
+_BERT_WORDS = re.compile("[\u4e00-\u9fff]|[^ \u4e00-\u9fff]+")
 
 
 class Gpt2Tokeniser:
@@ -41,6 +43,11 @@ class Gpt2Tokeniser:
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         tokenizer.decoder = decoders.ByteLevel()
         return tokenizer
+
+    @staticmethod
+    def words(text: str) -> list[str]:
+        """Pieces of normalised text that no token spans."""
+        return text.split(" ")
 
     def symbols(self, text: str) -> list[str]:
         return [str(number) for number in self._tokenizer.encode(text).ids]
@@ -84,6 +91,10 @@ class BertTokeniser:
         tokenizer.normalizer = normalizers.BertNormalizer(lowercase=True)
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         return tokenizer
+
+    @staticmethod
+    def words(text: str) -> list[str]:
+        return _BERT_WORDS.findall(text)
 
     def symbols(self, text: str) -> list[str]:
         return self._tokenizer.encode(text).tokens

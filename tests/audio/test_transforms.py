@@ -53,7 +53,7 @@ def test_masks_have_the_statistics_of_fairseqs():
 
 def test_masks_are_filled_with_the_utterance_mean():
     masked = SpecAugment(freq_mask_N=3, freq_mask_F=20)(frames(), 1)
-    assert set(masked[masked != frames()]) == {frames().mean()}
+    assert set(masked[masked != frames()]) == {np.float32(frames().mean(dtype=np.float64))}
 
 
 @given(count=st.integers(2, 60), data=st.data())

@@ -169,7 +169,7 @@ def test_the_device_path_never_reads_a_value():
     assert all(result.is_meta and result.dtype == torch.bool for result in every_function("meta"))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_gives_the_masks_of_the_cpu():
     for theirs, ours in zip(every_function("cuda"), every_function("cpu"), strict=True):
         assert theirs.is_cuda and torch.equal(theirs.cpu(), ours)

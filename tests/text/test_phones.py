@@ -1,7 +1,11 @@
 import re
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pypinyin import Style, pinyin
+from pypinyin.constants import PHRASES_DICT
+from pypinyin.seg.simpleseg import seg
 from support import run
 
 from polyfeed.errors import DataError
@@ -110,3 +114,18 @@ def test_a_malformed_lexicon_line_is_named(tmp_path, line):
     (tmp_path / "lexicon.txt").write_text(f"一\ti1\n\n{line}\n")
     with pytest.raises(DataError, match=re.escape("lexicon.txt, line 3: expected a word, a tab and its phones")):
         LexiconPhones(tmp_path / "lexicon.txt")
+
+
+PINYIN = PinyinPhones()
+
+
+@settings(max_examples=500)
+@given(st.lists(st.tuples(st.sampled_from([*sorted(PHRASES_DICT)[::7], *[" ", "ab", "〇"] * 500]), st.integers(1, 5))))
+def test_words_are_cut_as_pypinyin_cuts_them(pieces):
+    text = "".join(phrase[:length] for phrase, length in pieces)
+    assert PINYIN.words(text) == [word for word in seg(text) if word]
+
+
+def test_no_phrase_is_found_inside_any_unfinished_one():
+    unfinished = [phrase[:-1] for phrase in PHRASES_DICT if len(phrase) > 3][::5]
+    assert list(map(PINYIN.words, unfinished)) == list(map(seg, unfinished))
