@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from fairseq.data import FairseqDataset
 from fairseq.dataclass import FairseqDataclass
+from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 
@@ -17,6 +18,9 @@ from polyfeed.loading.loader import Loader
 from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner
 from polyfeed.loading.stream import Batch, Mixture
+from polyfeed.loading.tally import Tally, shares
+
+_AFTER_THE_LOSSES = 250  # a place in the log line
 
 
 class MixtureDataset(FairseqDataset):
@@ -48,6 +52,7 @@ def dtype_of(model: torch.nn.Module) -> torch.dtype:
 class LoaderTask(FairseqTask):
     def __init__(self, cfg: LoaderConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
+        self._tally: Tally | None = None
         if cfg.update_ordered_indices_seed is True:
             raise DataError("--update-ordered-indices-seed would break resuming; every epoch is shuffled anew anyway")
 
@@ -61,7 +66,14 @@ class LoaderTask(FairseqTask):
         sample = self.finish(sample, dtype_of(model))
         loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
         # A stand-in for a batch whose rows were all skipped must not count as data.
-        return (loss, 0, {key: 0 * value for key, value in log.items()}) if ignore_grad else (loss, size, log)
+        if ignore_grad:
+            size, log = 0, {key: 0 * value for key, value in log.items()}
+        return loss, size, log | (self._tally.take() if self._tally else {})
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        for name, percent, weight in shares(logging_outputs):
+            metrics.log_scalar(name, percent, weight, priority=_AFTER_THE_LOSSES, round=2)
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
         if not sample:  # fairseq-validate has no stand-in for a rank that ran out
@@ -103,6 +115,8 @@ class LoaderTask(FairseqTask):
             num_workers=num_workers,
             prefetch=max(2, data_buffer_size // max(num_workers, 1)),
         )
+        if dataset.mixture.training:
+            self._tally = loader.tally
         iterator = EpochIterator(loader, max(epoch, 1))
         self.dataset_to_epoch_iter[dataset] = (settings, iterator)
         return iterator

@@ -14,6 +14,7 @@ from fairseq_user_dir import checkpoints, scorer
 from fairseq_user_dir.loader_task import LoaderTask, MixtureDataset, dtype_of
 from fairseq_user_dir.mmspeech.config import UNUSED, SpeechTaskConfig, run_setting, speech_settings
 from fairseq_user_dir.mmspeech.decoding import ConstrainedModels, allowed_ids
+from polyfeed.audio._device_front_end import BatchedFrontEnd
 from polyfeed.speech import stages
 from polyfeed.speech.collate import finish_on_device
 from polyfeed.text.dictionary import BOS, PAD, SPECIALS
@@ -47,6 +48,7 @@ class UnifySpeechTextTask(LoaderTask):
         self.phone_dict = _dictionary(self.text.phone_set.symbols)
         self.train_stage = self.settings.train_stage
         self.bpe = self.text.tokeniser
+        self._front_ends: dict[str, BatchedFrontEnd] = {}
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -90,7 +92,7 @@ class UnifySpeechTextTask(LoaderTask):
         checkpoints.check_fingerprints(state_dict, self.text.fingerprints, "the checkpoint")
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
-        return finish_on_device(sample, dtype)
+        return finish_on_device(sample, dtype, self._device_front_end)
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
         loss, size, log = super().valid_step(sample, model, criterion)
@@ -118,6 +120,11 @@ class UnifySpeechTextTask(LoaderTask):
             return generator.generate(
                 models, sample, prefix_tokens=prefix_tokens, constraints=constraints, bos_token=BOS
             )
+
+    def _device_front_end(self, split: str) -> BatchedFrontEnd:
+        if split not in self._front_ends:
+            self._front_ends[split] = BatchedFrontEnd(stages.front_end(self.settings, split))
+        return self._front_ends[split]
 
     def _count_errors(self, sample: dict[str, Any], model: torch.nn.Module) -> ErrorCount:
         inputs = sample["net_input"]

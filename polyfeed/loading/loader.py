@@ -3,6 +3,7 @@
 import itertools
 import logging
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,35 +11,42 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from polyfeed.errors import DataError, RowError
+from polyfeed.loading._mailboxes import AVAILABLE, Mailboxes, Notice
 from polyfeed.loading.plan import Planner, Step
 from polyfeed.loading.stream import Batch, Stream
+from polyfeed.loading.tally import Tally, batch_counts
 
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
 Position = tuple[int, int]  # the pass, from 1, and the step in it
-Loaded = tuple[dict[str, Batch], list[RowError]]
+Loaded = tuple[dict[str, Batch], list[RowError], list[dict[str, float]]]
 
 
-class _StepReader(Dataset[Loaded]):
+class _StepReader(Dataset[Any]):
     """The index is the step itself, keys included, so a persistent worker has no state to go stale."""
 
-    def __init__(self, streams: list[Stream]) -> None:
-        self.streams = streams
+    def __init__(self, streams: list[Stream], mailboxes: Mailboxes | None) -> None:
+        self.streams, self.mailboxes = streams, mailboxes
 
-    def __getitem__(self, step: Step) -> Loaded:
+    def __getitem__(self, numbered: tuple[int, Step]) -> Loaded | Notice:
+        number, step = numbered
+        return self.mailboxes.post(number, self.read(step)) if self.mailboxes else self.read(step)
+
+    def read(self, step: Step) -> Loaded:
         batches: dict[str, Batch] = {stream.name: {} for stream in self.streams}
-        faults = []
+        faults, counts = [], []
         for stream, (rows, keys) in zip(self.streams, step, strict=False):
-            examples = []
-            for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
+            examples = {}
+            for place, (row, key) in enumerate(zip(rows.tolist(), keys.tolist(), strict=True)):
                 try:
-                    examples.append(stream.load(row, key))
+                    examples[place] = stream.load(row, key)
                 except RowError as fault:
                     faults.append(fault)
             if examples:
-                batches[stream.name] = stream.collate(examples)
-        return batches, faults
+                batches[stream.name] = stream.collate(list(examples.values()))
+                counts.append(batch_counts(stream.name, stream.costs(rows, keys)[list(examples)]))
+        return batches, faults, counts
 
 
 class _Steps:
@@ -46,8 +54,8 @@ class _Steps:
 
     upcoming: Iterable[Step] = ()
 
-    def __iter__(self) -> Iterator[Step]:
-        return iter(self.upcoming)
+    def __iter__(self) -> Iterator[tuple[int, Step]]:
+        return enumerate(self.upcoming)
 
 
 def _unchanged(loaded: Any) -> Any:
@@ -70,13 +78,17 @@ class Loader:
         self.planner, self.mixture = planner, planner.mixture
         self.rank, self.world_size = rank, world_size
         self.position: Position = (1, 0)
-        self._reader = _StepReader(self.mixture.streams)
+        self.tally = Tally(stream.name for stream in self.mixture.streams)
+        forks = sys.platform == "linux"
+        # torch keeps ``prefetch`` steps of each worker under way, and sends the next before we collect one.
+        mailboxes = Mailboxes(num_workers * prefetch + 2) if num_workers and forks and AVAILABLE else None
+        self._reader = _StepReader(self.mixture.streams, mailboxes)
         self._steps = _Steps()
         with_workers: dict[str, Any] = {
             "persistent_workers": True,
             "prefetch_factor": prefetch,
             # Spawned ranks would spawn their workers too, copying every index and loading every kernel again.
-            "multiprocessing_context": "fork" if sys.platform == "linux" else None,
+            "multiprocessing_context": "fork" if forks else None,
         }
         self._workers = DataLoader(
             self._reader,
@@ -95,10 +107,18 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         self._steps.upcoming = self._own_steps(self.position, len(self))
-        for loaded in self._workers:
-            sample = self._sample(loaded)
+        asked = delivered = time.perf_counter()
+        for arrival in self._workers:
+            batches, faults, counts = arrival.collect() if isinstance(arrival, Notice) else arrival
+            sample = self._sample(batches, faults)
             self.skip(1)
+            for each in counts:
+                self.tally.add(each)
+            now = time.perf_counter()
+            self.tally.add_time(waited=now - asked, elapsed=now - delivered)
+            delivered = now
             yield sample
+            asked = time.perf_counter()
 
     def skip(self, rounds: int) -> None:
         """Moves past that many samples of every rank, reading nothing."""
@@ -108,7 +128,7 @@ class Loader:
     def example(self) -> Any:
         """The first sample of the current pass that is not empty, read in this process."""
         plan = self.planner[self.position[0]]
-        samples = (self._sample(self._reader[plan[step]]) for step in range(len(plan)))
+        samples = (self._sample(*self._reader.read(plan[step])[:2]) for step in range(len(plan)))
         return next(filter(None, samples), {})
 
     def state_dict(self) -> dict[str, Any]:
@@ -149,7 +169,6 @@ class Loader:
             position = self._after(position, self.world_size if done else self.rank)
             yield self.planner[position[0]][position[1]]
 
-    def _sample(self, loaded: Loaded) -> Any:
-        batches, faults = loaded
+    def _sample(self, batches: dict[str, Batch], faults: list[RowError]) -> Any:
         self.mixture.budget.spend(faults)
         return self.mixture.arrange(batches) if any(batches.values()) else {}

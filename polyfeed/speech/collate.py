@@ -1,6 +1,6 @@
 """MMSpeech's batch layout."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from polyfeed.audio._device_front_end import BatchedFrontEnd
+from polyfeed.audio._front_end import Deferred
+from polyfeed.audio._transport import arrived, for_transport
 from polyfeed.loading.padding import lengths, pad_right
 from polyfeed.loading.stream import Batch
 from polyfeed.text.dictionary import BOS, EOS, PAD
@@ -18,7 +21,7 @@ Ids = NDArray[np.int64]
 @dataclass(frozen=True)
 class Example:
     id: str
-    fbank: NDArray[np.float32]  # (frames, width)
+    fbank: NDArray[np.float32] | Deferred  # (frames, width)
     phones: Ids
     tokens: Ids | None  # without bos and eos; None where there is nothing to predict
 
@@ -35,46 +38,76 @@ class Layout:
 
 
 def collate(examples: Sequence[Example], layout: Layout) -> Batch:
-    """``constraint_masks`` leaves as (1, 1, V); :func:`finish_on_device` makes it (B, L, V)."""
+    """``constraint_masks`` leaves as (1, 1, V), and a deferred ``fbank`` as (B, T, 0) beside its ``audio``;
+    :func:`finish_on_device` completes both."""
     size = len(examples)
-    frames = [example.fbank for example in examples]
+    frames: list[Any] = [example.fbank for example in examples]
+    deferred = isinstance(frames[0], Deferred)
     phones = [example.phones for example in examples]
     phone_items, phone_lengths = pad_right(phones, PAD), lengths(phones)
-    targets = [np.array([PAD]) if e.tokens is None else np.append(e.tokens, EOS) for e in examples]
-    return {
+    target, previous = _decoder_tokens([example.tokens for example in examples])
+    batch = {
         "id": np.array([example.id for example in examples]),
         "nsentences": size,
         "ntokens": sum(len(example.tokens) + 1 for example in examples if example.tokens is not None),
         "net_input": {
             "src_tokens": torch.from_numpy(np.tile(layout.prompt, (size, 1))),
             "src_lengths": torch.full((size,), len(layout.prompt)),
-            "fbank": pad_right(frames, 0),
+            "fbank": torch.empty(size, max(map(len, frames)), 0) if deferred else pad_right(frames, 0),
             "fbank_length": lengths(frames),
             "fbank_masks": torch.full((size,), layout.stream != "text"),
             "phone_items": phone_items,
             "phone_lengths": phone_lengths,
             "phone_masks": torch.full((size,), layout.stream == "text"),
             "audio_code_masks": torch.full((size,), layout.stream == "audio"),
-            "prev_output_tokens": pad_right([np.append(BOS, target[:-1]) for target in targets], PAD),
+            "prev_output_tokens": previous,
             "encoder_features_only": layout.stream != "audio",
             "mask": layout.mask,
             "mask_prob": layout.mask_prob,
         },
-        "target": pad_right(targets, PAD),
+        "target": target,
         "ctc_outputs": phone_items,
         "ctc_output_lengths": phone_lengths,
         "constraint_masks": None if layout.allowed is None else torch.tensor(layout.allowed).view(1, 1, -1),
     }
+    return batch | {"audio": _deferred_audio(frames)} if deferred else batch
 
 
-def finish_on_device(sample: Any, dtype: torch.dtype) -> Any:
+def _decoder_tokens(rows: Sequence[Ids | None]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The target, which ends with eos, and the decoder's input, which starts with bos."""
+    width = 1 + max(0 if tokens is None else len(tokens) for tokens in rows)
+    target, previous = np.full((len(rows), width), PAD), np.full((len(rows), width), PAD)
+    previous[:, 0] = BOS
+    for number, tokens in enumerate(rows):
+        if tokens is not None:
+            target[number, : len(tokens)] = previous[number, 1 : len(tokens) + 1] = tokens
+            target[number, len(tokens)] = EOS
+    return torch.from_numpy(target), torch.from_numpy(previous)
+
+
+def _deferred_audio(clips: Sequence[Deferred]) -> dict[str, Any]:
+    """fairseq moves tensors to the device, and leaves arrays on the host."""
+    return {
+        "waves": for_transport([clip.samples for clip in clips]),
+        "lengths": np.array([len(clip.samples) for clip in clips]),
+        "keys": np.array([clip.key for clip in clips], np.uint64),
+        "split": clips[0].split,
+    }
+
+
+def finish_on_device(
+    sample: Any, dtype: torch.dtype, front_end_of: Callable[[str], BatchedFrontEnd] | None = None
+) -> Any:
     """The last step for a batch, or a tuple of them, in training, validation and decoding. It copies no mask."""
     if not isinstance(sample, dict):
-        return tuple(finish_on_device(batch, dtype) for batch in sample)
+        return tuple(finish_on_device(batch, dtype, front_end_of) for batch in sample)
     if not sample:
         return sample
-    allowed = sample["constraint_masks"]
+    sample, fbank, allowed = dict(sample), sample["net_input"]["fbank"], sample["constraint_masks"]
+    if audio := sample.pop("audio", None):
+        assert front_end_of is not None
+        fbank, _ = front_end_of(audio["split"])(arrived(audio["waves"]), audio["lengths"], audio["keys"])
     return sample | {
-        "net_input": sample["net_input"] | {"fbank": sample["net_input"]["fbank"].to(dtype)},
+        "net_input": sample["net_input"] | {"fbank": fbank.to(dtype)},
         "constraint_masks": None if allowed is None else allowed.expand(*sample["target"].shape, -1),
     }

@@ -1,0 +1,48 @@
+"""What the loader has really delivered, for a training log."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+_PREFIX = "loader "
+_ROWS = f"{_PREFIX}rows of "
+
+
+def batch_counts(stream: str, costs: NDArray[np.int64]) -> dict[str, float]:
+    cells = int(costs.max()) * len(costs)
+    return {_ROWS + stream: len(costs), f"{_PREFIX}cells": cells, f"{_PREFIX}padding": cells - int(costs.sum())}
+
+
+class Tally:
+    """Sums that can be added over steps and ranks: every take has the same names, in the same order."""
+
+    def __init__(self, streams: Iterable[str]) -> None:
+        totals = [_PREFIX + name for name in ("waited", "elapsed", "cells", "padding")]
+        self._names = [*totals, *(_ROWS + stream for stream in streams)]
+        self._sums: Counter[str] = Counter()
+
+    def add(self, counts: Mapping[str, float]) -> None:
+        self._sums.update(counts)
+
+    def add_time(self, waited: float, elapsed: float) -> None:
+        self.add({f"{_PREFIX}waited": waited, f"{_PREFIX}elapsed": elapsed})
+
+    def take(self) -> dict[str, float]:
+        sums, self._sums = self._sums, Counter()
+        return {name: sums[name] for name in self._names}
+
+
+def shares(takes: Iterable[Mapping[str, float]]) -> Iterator[tuple[str, float, float]]:
+    """Each figure's name, its value in percent, and its weight in a mean."""
+    sums: Counter[str] = Counter()
+    for take in takes:
+        sums.update({name: float(value) for name, value in take.items() if name.startswith(_PREFIX)})
+    rows = {name.removeprefix(_ROWS): count for name, count in sums.items() if name.startswith(_ROWS)}
+    figures = [
+        ("data_wait", sums[f"{_PREFIX}waited"], sums[f"{_PREFIX}elapsed"]),
+        ("padding", sums[f"{_PREFIX}padding"], sums[f"{_PREFIX}cells"]),
+        *((f"mix_{name}", count, sum(rows.values())) for name, count in rows.items() if len(rows) > 1),
+    ]
+    return ((name, 100 * part / whole, whole) for name, part, whole in figures if whole)
