@@ -1,6 +1,9 @@
 import contextlib
 import os
 import socket
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -21,6 +24,25 @@ def isolated(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setattr(socket, "getaddrinfo", lambda host, *_, **__: pytest.fail(f"tried to reach {host}"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_start(isolated):
+    """fairseq's commands start with their imports done, unless a test passes WARM_START="" or there is a GPU."""
+    folder = ROOT / "tests/warm_start"
+    if torch.cuda.is_available():
+        yield
+        return
+    with tempfile.TemporaryDirectory() as short, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"{short}/socket")
+        listener.listen()
+        command = [sys.executable, folder / "server.py", str(listener.fileno())]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
+            listener.close()
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("WARM_START", f"{short}/socket")
+                patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+                yield
 
 
 @pytest.fixture(scope="session")

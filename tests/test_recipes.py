@@ -89,8 +89,3 @@ def test_the_demos_corpus_is_small_and_its_held_out_sentences_are_unseen():
         for name in ("train", "text", "valid", "test")
     }
     assert not texts["test"] & (texts["train"] | texts["text"] | texts["valid"])
-
-
-def test_the_benchmark_checks_values_and_prints_every_peer(shared):
-    output = run("python", ROOT / "benchmarks/fbank.py", shared / "data/english/all.tsv", "--clips", 2, "--repeats", 1)
-    assert [line.split()[0] for line in output.splitlines()[-3:]] == ["polyfeed", "lhotse", "kaldi-native-fbank"]

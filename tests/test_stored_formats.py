@@ -15,7 +15,7 @@ V1 = FIXTURES / "v1"
 def test_a_version_1_run_resumes_mid_epoch_as_it_would_have_gone_on(tmp_path, folder):
     """This reads its checkpoint, position, statistics, vocabulary and YAML, and makes the same batches and draws."""
     flags = [*(folder / "train.flags").read_text().split(), "--restore-file", "checkpoint.pt", "--save-dir", tmp_path]
-    updates = logged(run("fairseq-train", *flags, "--max-update", 10, cwd=folder), "train_inner")
+    updates = logged(run("fairseq-train", *flags, "--max-update", 10, cwd=folder, WARM_START=""), "train_inner")
     for update, recorded in zip(updates, json.loads((folder / "later_updates.json").read_text()), strict=True):
         assert {name: update[name] for name in recorded} == pytest.approx(recorded, abs=0.005)
 

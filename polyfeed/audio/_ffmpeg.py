@@ -19,6 +19,7 @@ _CONTAINERS = {
     "amr": rb"#!AMR",
     "aac": rb"\xff[\xf0\xf1\xf8\xf9]",
 }
+_SEEKABLE = ("mp4", "matroska")  # the time stamps of the others can be a frame off, so they are read from the start
 _CODECS = {b"mp4a": "AAC", b"alac": "ALAC", b"\x7fFLAC": "FLAC", b"Speex   ": "Speex", b"A_OPUS": "Opus"}
 _SEARCHED = 1 << 16
 _RUN_UP = 0.5  # seconds decoded before a segment, in which the decoder settles
@@ -40,7 +41,7 @@ class Ffmpeg:
             ends = source.read(0, _SEARCHED) + source.read(max(source.size - _SEARCHED, 0), _SEARCHED)
             codec = next((f"{name} " for sign, name in _CODECS.items() if sign in ends), "")
             raise ValueError(f"{codec}audio in an {container} container needs PyAV: pip install av") from None
-        self._av = av
+        self._av, self._seekable = av, container in _SEEKABLE
         content: BinaryIO = (
             os.fdopen(source.descriptor, "rb", closefd=False)
             if source.whole_file
@@ -64,7 +65,7 @@ class Ffmpeg:
     def _decode(self, first: int, count: int) -> NDArray[Any]:
         stream, as_floats = self._stream, self._av.AudioResampler("fltp")
         origin, tick = stream.start_time or 0, float(stream.time_base or 1)
-        seeks = first > _RUN_UP * self.rate
+        seeks = self._seekable and first > _RUN_UP * self.rate
         if seeks:
             self._container.seek(origin + int((first / self.rate - _RUN_UP) / tick), stream=stream)
         blocks: list[NDArray[Any]] = [np.zeros((0, self.channels), np.float32)]

@@ -6,12 +6,13 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from polyfeed.cli import codes, masks, prepare
+from polyfeed.cli import codes, masks, pack, prepare
 from polyfeed.errors import DataError
 
 _COMMANDS = {
     "prepare": prepare,
     "codes": codes,
+    "pack": pack,
     "masks": masks,
 }
 
