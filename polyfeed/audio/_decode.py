@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from polyfeed._files import PathLike, Result, retrying
 from polyfeed.audio import _packed
 from polyfeed.audio._ffmpeg import Ffmpeg, container_of
+from polyfeed.audio._flac import open_plain_flac
 from polyfeed.audio._recording import Recording
 from polyfeed.audio._sndfile import Sndfile
 from polyfeed.audio._source import Source, split_address
@@ -112,8 +113,8 @@ def _with_recording(address: PathLike, use: Callable[[Recording], Result]) -> Re
 
 def _open(source: Source) -> Recording:
     head = source.read(0, _HEAD)
-    if wav := open_plain_wav(source, head):
-        return wav
+    if plain := open_plain_wav(source, head) or open_plain_flac(source, head):
+        return plain
     container = container_of(head)
     return Ffmpeg(source, container) if container else Sndfile(source)
 
