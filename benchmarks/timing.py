@@ -1,5 +1,6 @@
 """How every benchmark takes its times."""
 
+import ctypes
 import platform
 import time
 from collections.abc import Callable, Mapping
@@ -18,14 +19,27 @@ def use_one_thread() -> str:
     return names[0].partition(": ")[2] if names else platform.machine()
 
 
-def least_times(contenders: Mapping[str, Callable[[], object]], repeats: int, seconds: float = 0) -> dict[str, float]:
-    """CPU seconds per call. Contenders take turns of ``seconds``, or of one call, so drift hits all alike."""
+def keep_freed_memory() -> None:
+    """glibc gives large arrays back to the system, and faulting their pages in again can halve a peer's speed."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(mmap_threshold, 1 << 25)
+
+
+def least_times(
+    contenders: Mapping[str, Callable[[], object]],
+    repeats: int,
+    seconds: float = 0,
+    clock: Callable[[], float] = time.thread_time,
+) -> dict[str, float]:
+    """Seconds per call. Contenders take turns of ``seconds``, or of one call, so drift hits all alike."""
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(repeats):
         for name, run in contenders.items():
-            calls, end, start = 0, time.perf_counter() + seconds, time.thread_time()
+            calls, end, start = 0, time.perf_counter() + seconds, clock()
             while not calls or time.perf_counter() < end:
                 run()
                 calls += 1
-            best[name] = min(best[name], (time.thread_time() - start) / calls)
+            best[name] = min(best[name], (clock() - start) / calls)
     return best

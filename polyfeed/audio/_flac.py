@@ -1,4 +1,4 @@
-"""Whole 16-bit mono FLAC files, as speech corpora come, at several times libsndfile's speed. RFC 9639 is the format.
+"""Whole 16-bit mono FLAC files, as speech corpora come, at twice libsndfile's speed. RFC 9639 is the format.
 
 The kernel only ever says yes or no. Whatever it does not take, damage included, goes to libsndfile.
 """
@@ -88,13 +88,19 @@ def _peek(content: Bytes, position: int) -> np.uint64:
 
 
 @inlined
-def _unsigned(content: Bytes, position: int, bits: int) -> int:
-    return np.int64(_peek(content, position) >> np.uint64(64 - bits))  # type: ignore[return-value]
+def _unsigned(content: Bytes, position: int, bits: int) -> Any:
+    return np.int64(_peek(content, position) >> np.uint64(64 - bits))
 
 
 @inlined
-def _signed(content: Bytes, position: int, bits: int) -> int:
-    return np.int64(_peek(content, position)) >> (64 - bits) if bits else 0  # type: ignore[return-value]
+def _signed(content: Bytes, position: int, bits: int) -> Any:
+    return np.int64(_peek(content, position)) >> (64 - bits) if bits else 0
+
+
+@inlined
+def _zeros(word: np.uint64) -> Any:
+    """Before its first 1."""
+    return np.int64(leading_zeros(word))
 
 
 @inlined
@@ -105,7 +111,7 @@ def _unfolded(value: Any) -> Any:
 @inlined
 def _rice_code(word: np.uint64, low_bits: int) -> tuple[Any, Any, np.uint64]:
     """The value, the bits that it takes and the rest of the word. Only right where it takes no more than are there."""
-    zeros = np.int64(leading_zeros(word))
+    zeros = _zeros(word)
     length = zeros + 1 + low_bits
     # The closing 1 of the zeros comes along with the low bits, and is taken off the high part.
     value = np.int64(word >> np.uint64(-length & 63)) + ((zeros - 1) << low_bits)
@@ -127,7 +133,7 @@ def _rice_codes(content: Bytes, position: int, low_bits: int, block: Integers, i
             if position >> 3 >= len(content):
                 return _REFUSED
             position += _SURE_BITS
-        position += np.int64(leading_zeros(_peek(content, position)))
+        position += _zeros(_peek(content, position))
         value = _unsigned(content, position, 1 + low_bits) + ((position - start - 1) << low_bits)
         block[np.uint64(index)], position, index = _unfolded(value), position + 1 + low_bits, index + 1
     return position
@@ -212,7 +218,7 @@ def _frame_header(content: Bytes, position: int) -> tuple[int, int]:
     if head >> 17 != 0x7FFC or rate_code == 15 or layout not in (0, 8):
         return position, 0
     position += 32
-    position += 8 * max(np.int64(leading_zeros(~_peek(content, position))), 1)  # its number, coded as UTF-8 is
+    position += 8 * max(_zeros(~_peek(content, position)), 1)  # its number, coded as UTF-8 is
     size = _BLOCK_SIZES[size_code]
     if size_code in (6, 7):
         size, position = _unsigned(content, position, 8 * (size_code - 5)) + 1, position + 8 * (size_code - 5)
@@ -221,7 +227,7 @@ def _frame_header(content: Bytes, position: int) -> tuple[int, int]:
 
 
 @inlined
-def _checksum(content: Bytes, start: int, end: int) -> int:
+def _checksum(content: Bytes, start: int, end: int) -> Any:
     """Zero for a whole frame, which ends with its own."""
     crc = np.uint64(0)
     whole = end - (end - start) % _WORD
@@ -232,7 +238,7 @@ def _checksum(content: Bytes, start: int, end: int) -> int:
     for index in range(whole, end):
         byte = (crc >> np.uint64(8)) ^ np.uint64(content[index])
         crc = (crc << np.uint64(8)) & np.uint64(0xFFFF) ^ np.uint64(_CRC[0, byte])
-    return np.int64(crc)  # type: ignore[return-value]
+    return np.int64(crc)
 
 
 @kernel
@@ -250,7 +256,7 @@ def decode(content: Bytes, samples: NDArray[np.int16]) -> bool:
         start = position
         position, size = _frame_header(content, position)
         head = _unsigned(content, position, 8)
-        wasted = np.int64(leading_zeros(_peek(content, position + 8))) + 1 if head & 1 else 0
+        wasted = _zeros(_peek(content, position + 8)) + 1 if head & 1 else 0
         if not 0 < size <= len(samples) - done or head >> 7 or wasted >= _BITS:
             return False
         position = _subframe(content, position + 8 + wasted, head >> 1, _BITS - wasted, block, weights, size)

@@ -90,9 +90,9 @@ class FrontEnd:
     def warm_up(self) -> None:
         """Compiles or loads the kernels, so that forked workers inherit them."""
         whole = np.zeros(self.sample_rate, np.int16)
-        floats = as_wave(whole)
+        both_kinds: list[Samples] = [whole, as_wave(whole)]
         if self.deferred_split is None:
-            for speed, second in itertools.product(self.speeds, (whole, floats)):
+            for speed, second in itertools.product(self.speeds, both_kinds):
                 silence = normalised_fbank(change_speed(second, speed), self.options)
             self.from_features(silence, 0)
 

@@ -60,13 +60,14 @@ class PinyinPhones:
 
     def words(self, text: str) -> list[str]:
         """As pypinyin cuts a text, in a third of its time."""
-        words = []
+        words: list[str] = []
         for number, run in enumerate(self._han_runs.split(_read_digits(text))):
             words += self._longest_phrases(run) if number % 2 else [run] * bool(run)
         return words
 
     def _longest_phrases(self, run: str) -> list[str]:
-        prefixes, words, start, size = self._prefixes, [], 0, len(run)
+        prefixes, start, size = self._prefixes, 0, len(run)
+        words: list[str] = []
         while start < size:
             word, end = run[start], start + 2
             while end <= size and (stretch := run[start:end]) in prefixes:

@@ -1,0 +1,92 @@
+"""The speech path beside its peers, on one core.
+
+Usage: python benchmarks/speech.py MANIFEST [MORE...]
+
+MANIFEST holds real speech with transcripts. Transcripts are taken from the further manifests too, so that English and
+Mandarin can be measured in one run. Values are compared before times are. Each figure is the least CPU time of
+interleaved repeats; the row of workers is in wall time, and needs two idle cores.
+"""
+
+import argparse
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import speech_audio
+import speech_epoch
+import speech_text
+from results import Result, draw_chart
+from timing import keep_freed_memory, use_one_thread
+
+from polyfeed._row_audio import read_row
+from polyfeed.audio._fbank_options import FbankOptions
+from polyfeed.audio._wave import as_wave
+from polyfeed.manifest import open_manifest
+from polyfeed.text.normalise import HAN, normalise
+
+GROUPS = ("fbank", "files", "text", "epoch")
+CHARTED = ("Fbank", "WAV to fbank at three speeds", "An epoch of stage 3")
+MOST_TEXTS = 1000
+
+
+def language(text: str) -> str:
+    return "zh" if re.search(f"[{HAN}]", text) else "en"
+
+
+def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | str]:
+    rows, repeats = open_manifest(args.manifests[0]), args.repeats
+    rows_taken = rows[:: max(len(rows) // args.clips, 1)][: args.clips]
+    waves = [as_wave(read_row(row, speech_audio.RATE)) for row in rows_taken]
+    yield f"{len(waves)} clips, {sum(map(len, waves)) / speech_audio.RATE:.0f} s of audio"
+    if "fbank" in args.only:
+        yield (usual := speech_audio.fbank(CHARTED[0], 14, waves, FbankOptions(), repeats))
+        peak, limit = speech_audio.fbank_limit(repeats)
+        share = usual.speeds["polyfeed"] / limit
+        yield f"  {share:.0%} of the arithmetic limit: {limit:,.0f} x real time at {peak / 1e9:.0f} GFLOP/s"
+        eat = FbankOptions(num_mel_bins=128, window_type="hanning")
+        yield speech_audio.fbank("Fbank, EAT's 128 bins", 10, waves, eat, repeats)
+        yield speech_audio.fbank("Fbank at 8 kHz", 10, waves, FbankOptions(8000), repeats)
+    if "files" in args.only:
+        for work, kind, target in ((CHARTED[1], "wav", 6), ("FLAC to fbank at three speeds", "flac", 2.4)):
+            yield speech_audio.file_to_fbank(work, target, waves, folder / "clip", kind, -(-repeats // 2))
+    if "text" in args.only:
+        texts = [row.text for path in args.manifests for row in open_manifest(path)[:MOST_TEXTS]]
+        for work, lang, target in (("Mandarin to phones", "zh", 20), ("English to phones", "en", 10)):
+            chosen = [normalise(text, lang) for text in texts if language(text) == lang]
+            yield speech_text.phones(work, target, chosen, lang, repeats) if chosen else f"{work}: no such text"
+    if "epoch" in args.only:
+        clips = [(as_wave(read_row(row, speech_audio.RATE)), row.text) for row in rows[: args.epoch_rows]]
+        corpus = speech_epoch.Corpus.write(clips, args.epoch_rows, language(rows[0].text), folder)
+        yield f"The epoch has {args.epoch_rows} pairs, {corpus.seconds / 3600:.1f} hours, and half as many text rows"
+        yield speech_epoch.epoch(CHARTED[2], 5, corpus, -(-repeats // 5))
+        yield speech_epoch.workers("The same with two workers", 1.7, corpus, repeats)
+        yield speech_epoch.sources("The same from a pack", corpus, -(-repeats // 4))
+        yield f"First batch: {speech_epoch.first_batch_seconds(corpus):.1f} s after the imports; target 3"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("manifests", nargs="+")
+    parser.add_argument("--clips", type=int, default=24, help="taken evenly from the manifest")
+    parser.add_argument("--epoch-rows", type=int, default=1000, help="a smaller manifest is repeated")
+    parser.add_argument("--repeats", type=int, default=20, help="of the quick rows; the slow ones take fewer")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--chart", help="draw the README's chart into this PNG file")
+    args = parser.parse_args()
+    print(caption := f"One thread of {use_one_thread()}")
+    keep_freed_memory()
+
+    charted = []
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["POLYFEED_CACHE"] = folder
+        for result in measure(args, Path(folder)):
+            print(result, flush=True)
+            charted += [result] if isinstance(result, Result) and result.work in CHARTED else []
+    if args.chart:
+        draw_chart(charted, caption, args.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""The rows of the speech benchmark that take one clip at a time."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peers
+import soundfile
+import soxr
+from peers import FULL_SCALE, Floats
+from results import Result
+from timing import least_times
+
+from polyfeed import audio
+from polyfeed._jit import inlined, kernel
+from polyfeed.audio._fbank_options import FbankOptions
+from polyfeed.audio._lanes import LANES, Lanes, load, splat, store
+
+RATE = 16000
+SPEEDS = (0.9, 1.0, 1.1)
+FLOP_PER_FRAME = 11_500  # the least for Kaldi's steps at 16 kHz and 80 bins
+FILLED_BINS = 74  # slowed down, the others hold only a filter's leakage
+# Mean and largest error of log-mel values. soxr's filter is not sox's, which ours is.
+SAME, OTHER_FILTER, ALIKE = (1e-3, 0.2), (2e-2, np.inf), (0.2, np.inf)
+
+
+def require_agreement(work: str, who: str, ours: Sequence[Floats], theirs: Sequence[Floats], tolerance: Any) -> None:
+    if any(abs(len(a) - len(b)) > 1 for a, b in zip(ours, theirs, strict=True)):
+        raise SystemExit(f"{work}: polyfeed and {who} differ in length")
+    error = np.concatenate([np.abs(a[: len(b)] - b[: len(a)]) for a, b in zip(ours, theirs, strict=True)])
+    if not (error.mean() <= tolerance[0] and error.max() <= tolerance[1]):
+        raise SystemExit(
+            f"{work}: polyfeed and {who} differ by {error.mean():.1e} on average, {error.max():.1e} at most"
+        )
+
+
+def _speeds(calls: Mapping[str, Sequence[Callable[[], object]]], seconds: float, repeats: int) -> dict[str, float]:
+    def run_all(each: Sequence[Callable[[], object]]) -> None:
+        for call in each:
+            call()
+
+    # The process's clock, since DALI works on a thread of its own.
+    times = least_times({who: partial(run_all, each) for who, each in calls.items()}, repeats, clock=time.process_time)
+    return {who: seconds / spent for who, spent in times.items()}
+
+
+def fbank(work: str, target: float, waves: list[Floats], options: FbankOptions, repeats: int) -> Result:
+    rate = int(options.sample_frequency)
+    waves = [wave if rate == RATE else soxr.resample(wave, RATE, rate) for wave in waves]
+    ours = partial(audio.fbank, sample_rate=rate, num_mel_bins=options.num_mel_bins, window_type=options.window_type)
+    scaled = [wave * FULL_SCALE for wave in waves]  # the peers are not charged for this
+    calls = {"polyfeed": [partial(ours, wave) for wave in waves]}
+    for who, extract in peers.fbank_peers(options).items():
+        calls[who] = [partial(extract, wave) for wave in scaled]
+        tolerance = ALIKE if who in peers.NOT_KALDI else SAME
+        require_agreement(work, who, list(map(ours, waves)), list(map(extract, scaled)), tolerance)
+    return Result(work, "lhotse", target, _speeds(calls, sum(map(len, waves)) / rate, repeats))
+
+
+def file_to_fbank(work: str, target: float, waves: list[Floats], stem: Path, kind: str, repeats: int) -> Result:
+    paths = [f"{stem}{number}.{kind}" for number in range(len(waves))]
+    for path, wave in zip(paths, waves, strict=True):
+        soundfile.write(path, wave, RATE, "PCM_16")
+    jobs = [(path, speed) for path in paths for speed in SPEEDS]
+    calls = {"polyfeed": [partial(audio.features, *job) for job in jobs]}
+    for who, extract in peers.fbank_peers(FbankOptions()).items():
+        calls[f"soundfile + soxr + {who}"] = [partial(peers.file_to_fbank(extract), *job) for job in jobs]
+        ours, theirs = ([call()[:, :FILLED_BINS] for call in calls[name]] for name in ("polyfeed", [*calls][-1]))
+        require_agreement(work, who, ours, theirs, ALIKE if who in peers.NOT_KALDI else OTHER_FILTER)
+    seconds = len(SPEEDS) * sum(map(len, waves)) / RATE
+    return Result(work, "soundfile + soxr + lhotse", target, _speeds(calls, seconds, repeats))
+
+
+@inlined
+def _step(sums: tuple[Lanes, ...], factor: Lanes) -> tuple[Lanes, ...]:
+    a, b, c = sums
+    return a * factor + factor, b * factor + factor, c * factor + factor
+
+
+@kernel
+def _multiply_and_add(values: Floats, rounds: int) -> None:
+    """Twelve independent chains, which keep the multiply-add units full."""
+    factor = splat(0.5)
+    first, second = (load(values, 0), load(values, 1), load(values, 2)), (load(values, 3), load(values, 4), factor)
+    third, fourth = (load(values, 5), load(values, 6), load(values, 7)), (load(values, 8), load(values, 9), splat(0))
+    for _ in range(rounds):
+        first, second = _step(first, factor), _step(second, factor)
+        third, fourth = _step(third, factor), _step(fourth, factor)
+    total = factor
+    for each in first + second + third + fourth:
+        total += each
+    store(values, 0, total)
+
+
+def fbank_limit(repeats: int) -> tuple[float, float]:
+    """This core's peak in FLOP/s, and the times real time at which an fbank would need all of it."""
+    rounds, times = 1_000_000, []
+    for _ in range(10 * repeats):
+        start = time.thread_time()
+        _multiply_and_add(np.ones(4 * LANES, np.float32), rounds)
+        times.append(time.thread_time() - start)
+    peak = 2 * 12 * LANES * rounds / min(times)
+    return peak, peak / (100 * FLOP_PER_FRAME)
