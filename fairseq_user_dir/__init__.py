@@ -1,5 +1,5 @@
 """polyfeed's fairseq plugin. Everything registers here, since fairseq skips its own scan for a loaded package."""
 
-from fairseq_user_dir import masked_audio, mmspeech, scorer
+from fairseq_user_dir import landmarks, masked_audio, mmspeech, patches, scorer, segmentation
 
-__all__ = ["masked_audio", "mmspeech", "scorer"]
+__all__ = ["landmarks", "masked_audio", "mmspeech", "patches", "scorer", "segmentation"]

@@ -5,10 +5,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from polyfeed.cli import codes, masks, prepare
+from polyfeed.cli import codes, masks, prepare, whiten
 from polyfeed.errors import DataError
 
-_COMMANDS = {"prepare": prepare, "codes": codes, "masks": masks}
+_COMMANDS = {"prepare": prepare, "codes": codes, "masks": masks, "whiten": whiten}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
