@@ -1,0 +1,54 @@
+"""Changes to where the points of a clip are. None draws anything."""
+
+import math
+
+import numpy as np
+
+from polyfeed._jit import kernel
+from polyfeed.landmarks._points import MIRROR, Frames
+
+_MIDDLE = 0.5
+
+
+def mirrored(frames: Frames) -> Frames:
+    # Seen as complex numbers, a point's x and y move as one item, which is several times faster.
+    points = frames.view(np.complex64).take(MIRROR, axis=1)
+    np.subtract(1, points.real, out=points.real)
+    return points.view(np.float32)
+
+
+def transform(frames: Frames, scale: float, shear_x: float, shear_y: float, degrees: float, shift: float) -> None:
+    """In place: scales about the origin, shears, turns about the middle, and shifts both axes alike.
+
+    ``shear_x`` is what x adds to y, and ``shear_y`` what y adds to x. The middle moves by the whole of each.
+    """
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    turn = np.array([[cos, sin], [-sin, cos]])
+    pivot = np.array([_MIDDLE + shear_y, _MIDDLE + shear_x])
+    matrix = np.array([[scale, scale * shear_x], [scale * shear_y, scale]]) @ turn
+    _affine(frames.reshape(-1), matrix.astype(np.float32), (pivot - pivot @ turn + shift).astype(np.float32))
+
+
+@kernel
+def _affine(values: Frames, matrix: Frames, offset: Frames) -> None:
+    x_from_x, y_from_x, x_from_y, y_from_y = matrix[0, 0], matrix[0, 1], matrix[1, 0], matrix[1, 1]
+    x_offset, y_offset = offset[0], offset[1]
+    for point in range(len(values) // 2):
+        x, y = values[2 * point], values[2 * point + 1]
+        values[2 * point] = x * x_from_x + y * x_from_y + x_offset
+        values[2 * point + 1] = x * y_from_x + y * y_from_y + y_offset
+
+
+def hide_square(frames: Frames, left: float, top: float, side: float) -> None:
+    """In place: every point strictly inside the square goes missing."""
+    _hide(frames.reshape(-1), *np.array([left, left + side, top, top + side], np.float32))
+
+
+@kernel
+def _hide(values: Frames, left: float, right: float, top: float, bottom: float) -> None:
+    missing = np.float32(np.nan)
+    for point in range(len(values) // 2):
+        x, y = values[2 * point], values[2 * point + 1]
+        inside = (left < x) & (x < right) & (top < y) & (y < bottom)
+        values[2 * point] = missing if inside else x
+        values[2 * point + 1] = missing if inside else y
