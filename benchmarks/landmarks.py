@@ -60,7 +60,9 @@ def write_clips(folder: Path, count: int) -> None:
     for number, share in enumerate(np.linspace(0.5, 1.5, count)[rng.permutation(0, count)]):
         key = rng.derive(0, number)
         phrases.append(SIGNERS["random_phrase"](key))
-        clips[number] = SIGNERS["Signer"](key).spell(phrases[-1] * 40, key)[: round(share * FRAMES)]
+        frames = round(share * FRAMES)
+        letters = (phrases[-1] * frames)[: frames // 3]  # no signer is faster than that
+        clips[number] = SIGNERS["Signer"](key).spell(letters, key)[:frames]
     SIGNERS["write_parquet"](folder / "clips.parquet", clips)
     with open(folder / "clips.csv", "w", newline="") as table:
         rows = (["clips.parquet", number, phrase] for number, phrase in enumerate(phrases))

@@ -4,7 +4,6 @@ It reads one JSON request a line, and answers each with one JSON line. It does n
 """
 
 import json
-import runpy
 import sys
 import time
 import types
@@ -16,6 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 SHUFFLE_BUFFER = 30_000
+
+
+def new_module(name: str) -> Any:
+    return sys.modules.setdefault(name, types.ModuleType(name))
 
 
 def write_records(folder: Path, columns: list[str], phrases: list[str]) -> None:
@@ -38,9 +41,10 @@ def main() -> None:
     one_thread = tf.data.Options()
     one_thread.threading.private_threadpool_size = 1
 
-    sys.modules["metadata"] = types.ModuleType("metadata")  # the module of constants that it imports
-    vars(sys.modules["metadata"]).update(setup["metadata"])
-    load_dataset = runpy.run_path(original)["load_dataset"]
+    vars(new_module("metadata")).update(setup["metadata"])  # the constants that it imports
+    module = new_module("original")  # AutoGraph finds a function's source through its module
+    module.__file__ = original
+    exec(compile(Path(original).read_text(), original, "exec"), vars(module))
     write_records(folder, setup["metadata"]["XY_POINT_LANDMARKS"], setup["phrases"])
 
     datasets: dict[str, Any] = {}
@@ -49,7 +53,9 @@ def main() -> None:
         training = request.pop("training")
         if line not in datasets:
             arguments = [str(folder / "clips.tfrecord")], Namespace(**request), setup["characters"], training
-            datasets[line] = load_dataset(*arguments, shuffle=training and SHUFFLE_BUFFER).with_options(one_thread)
+            datasets[line] = module.load_dataset(*arguments, shuffle=training and SHUFFLE_BUFFER).with_options(
+                one_thread
+            )
         if not training:
             np.savez(folder / "original.npz", *map(np.concatenate, zip(*datasets[line], strict=True)))
         start = time.process_time()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from polyfeed import rng
 from polyfeed.landmarks._characters import Characters
-from polyfeed.landmarks._geometry import hide_square, mirrored, transform
+from polyfeed.landmarks._geometry import hide_frames, hide_square, mirrored, transform
 from polyfeed.landmarks._points import Frames
 from polyfeed.landmarks._resize import METHODS, resize_frames
 from polyfeed.landmarks._settings import LandmarkSettings
@@ -77,9 +77,7 @@ def augment(frames: Frames, key: int, settings: LandmarkSettings) -> Frames:
         transform(frames, scale, shear_x, shear_y, degrees, draws.uniform("shift", *SHIFT))
 
     if (draws := Draws(key, "temporal mask")).happens(settings.temporal_mask):
-        count = int(len(frames) * draws.uniform("share", *HIDDEN_SHARE))
-        first = draws.below("first", len(frames) - count + 1)
-        frames[first : first + count] = np.nan
+        hide_frames(frames, draws.uniform("share", *HIDDEN_SHARE), draws.uniform("place"))
 
     if (draws := Draws(key, "spatial mask")).happens(settings.spatial_mask):
         hide_square(frames, draws.uniform("left"), draws.uniform("top"), draws.uniform("side", *HIDDEN_SHARE))

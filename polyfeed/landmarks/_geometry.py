@@ -39,6 +39,13 @@ def _affine(values: Frames, matrix: Frames, offset: Frames) -> None:
         values[2 * point + 1] = x * y_from_x + y * y_from_y + y_offset
 
 
+def hide_frames(frames: Frames, share: float, place: float) -> None:
+    """In place: a run of frames goes missing. As ``place`` goes from 0 to below 1, it moves from start to end."""
+    count = int(len(frames) * share)
+    first = int(place * (len(frames) - count + 1))
+    frames[first : first + count] = np.nan
+
+
 def hide_square(frames: Frames, left: float, top: float, side: float) -> None:
     """In place: every point strictly inside the square goes missing."""
     _hide(frames.reshape(-1), *np.array([left, left + side, top, top + side], np.float32))
