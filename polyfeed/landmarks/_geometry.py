@@ -23,16 +23,16 @@ def transform(frames: Frames, scale: float, shear_x: float, shear_y: float, degr
     ``shear_x`` is what x adds to y, and ``shear_y`` what y adds to x. The middle moves by the whole of each.
     """
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    turn = np.array([[cos, sin], [-sin, cos]])
-    pivot = np.array([_MIDDLE + shear_y, _MIDDLE + shear_x])
-    matrix = np.array([[scale, scale * shear_x], [scale * shear_y, scale]]) @ turn
-    _affine(frames.reshape(-1), matrix.astype(np.float32), (pivot - pivot @ turn + shift).astype(np.float32))
+    pivot_x, pivot_y = _MIDDLE + shear_y, _MIDDLE + shear_x
+    new_x = scale * (cos - sin * shear_x), scale * (cos * shear_y - sin), pivot_x * (1 - cos) + pivot_y * sin + shift
+    new_y = scale * (sin + cos * shear_x), scale * (sin * shear_y + cos), pivot_y * (1 - cos) - pivot_x * sin + shift
+    _affine(frames.reshape(-1), np.array(new_x + new_y, np.float32))
 
 
 @kernel
-def _affine(values: Frames, matrix: Frames, offset: Frames) -> None:
-    x_from_x, y_from_x, x_from_y, y_from_y = matrix[0, 0], matrix[0, 1], matrix[1, 0], matrix[1, 1]
-    x_offset, y_offset = offset[0], offset[1]
+def _affine(values: Frames, coefficients: Frames) -> None:
+    x_from_x, x_from_y, x_offset = coefficients[0], coefficients[1], coefficients[2]
+    y_from_x, y_from_y, y_offset = coefficients[3], coefficients[4], coefficients[5]
     for point in range(len(values) // 2):
         x, y = values[2 * point], values[2 * point + 1]
         values[2 * point] = x * x_from_x + y * x_from_y + x_offset
@@ -48,11 +48,12 @@ def hide_frames(frames: Frames, share: float, place: float) -> None:
 
 def hide_square(frames: Frames, left: float, top: float, side: float) -> None:
     """In place: every point strictly inside the square goes missing."""
-    _hide(frames.reshape(-1), *np.array([left, left + side, top, top + side], np.float32))
+    _hide(frames.reshape(-1), np.array([left, left + side, top, top + side], np.float32))
 
 
 @kernel
-def _hide(values: Frames, left: float, right: float, top: float, bottom: float) -> None:
+def _hide(values: Frames, edges: Frames) -> None:
+    left, right, top, bottom = edges[0], edges[1], edges[2], edges[3]
     missing = np.float32(np.nan)
     for point in range(len(values) // 2):
         x, y = values[2 * point], values[2 * point + 1]

@@ -1,10 +1,9 @@
-"""Clips as a stream: how long each will be, one example from its key, and batches."""
+"""Clips as a stream: how long each example will be, and batches of them."""
 
 import hashlib
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,13 +11,14 @@ from numpy.typing import NDArray
 
 from polyfeed import rng
 from polyfeed.errors import DataError
-from polyfeed.landmarks._augment import RATE, augment, noise_phrase, partners, resampled_lengths
+from polyfeed.landmarks._augment import augment, noise_phrase
 from polyfeed.landmarks._characters import Characters
 from polyfeed.landmarks._clips import Clip
+from polyfeed.landmarks._draws import NO_PARTNER, RATE, Changes, draw_changes, draw_lengths, draw_partners
 from polyfeed.landmarks._features import MIN_FRAMES, feature_width, write_features
-from polyfeed.landmarks._points import POINTS, Frames
+from polyfeed.landmarks._points import POINTS
 from polyfeed.landmarks._settings import LandmarkSettings
-from polyfeed.loading.padding import lengths, pad_right
+from polyfeed.loading.padding import pad_right
 from polyfeed.loading.stream import Batch, Keys, Rows
 
 logger = logging.getLogger(__name__)
@@ -26,14 +26,6 @@ logger = logging.getLogger(__name__)
 PAD = -100.0
 _SHAPING = ("max_source_length", "concat", "resample", "use_speed", "use_acceleration")
 Ids = NDArray[np.int64]
-
-
-@dataclass(frozen=True)
-class Example:
-    id: int
-    frames: Frames  # not yet normalised or cut: collating writes the features straight into the batch
-    input_ids: Ids
-    labels: Ids
 
 
 class LandmarkStream:
@@ -53,43 +45,57 @@ class LandmarkStream:
         _load_kernels()
 
     def costs(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
-        joined, others = partners(rows, keys, len(self.clips), self.settings.concat)
-        frames = self._frame_counts[rows] + joined * self._frame_counts[others]
-        return self._padded(resampled_lengths(frames, keys, self.settings.resample))
+        _, frames = self._joined(rows, keys)
+        return self._padded(draw_lengths(frames, keys, self.settings.resample))
 
     def largest_costs(self, rows: Rows) -> NDArray[np.int64]:
         frames = self._frame_counts[rows] + (self._frame_counts.max() if self.settings.concat else 0)
         return self._padded((frames * (RATE[1] if self.settings.resample else 1)).astype(np.int64))
 
-    def load(self, row: int, key: int) -> Example:
-        settings, clips = self.settings, [self.clips[row]]
-        joined, other = partners(row, key, len(self.clips), settings.concat)
-        if joined:
-            clips.append(self.clips[other])
+    def load(self, row: int, key: int) -> tuple[int, int]:
+        """Every row was checked on opening. The work is left to ``collate``, where one draw serves a batch."""
+        return row, key
 
-        frames = augment(np.concatenate([clip.frames for clip in clips]), key, settings)  # on a copy
-        phrases = [self.characters.encode(clip.phrase) for clip in clips]
-        noised = [
-            noise_phrase(ids, rng.derive(key, "phrase", place), settings, self.characters)
-            for place, ids in enumerate(phrases)
+    def collate(self, examples: Sequence[tuple[int, int]]) -> Batch:
+        rows, keys = np.array([row for row, _ in examples]), np.array([key for _, key in examples], np.uint64)
+        partners, frames = self._joined(rows, keys)
+        groups = [
+            [self.clips[row]] if partner == NO_PARTNER else [self.clips[row], self.clips[partner]]
+            for row, partner in zip(rows.tolist(), partners.tolist(), strict=True)
         ]
-        return Example(clips[0].id, frames, self._enclosed(noised), self._enclosed(phrases))
+        ids = torch.tensor([clips[0].id for clips in groups])
+        return (
+            {"id": ids} | self._sources(groups, draw_changes(frames, keys, self.settings)) | self._targets(groups, keys)
+        )
 
-    def collate(self, examples: Sequence[Example]) -> Batch:
+    def _joined(self, rows: Rows, keys: Keys) -> tuple[Rows, NDArray[np.int64]]:
+        """Each row's partner, and the frames of both."""
+        partners = draw_partners(rows, keys, len(self.clips), self.settings.concat)
+        return partners, self._frame_counts[rows] + (partners != NO_PARTNER) * self._frame_counts[partners]
+
+    def _sources(self, groups: list[list[Clip]], drawn: list[Changes]) -> Batch:
         speed, acceleration = self.settings.use_speed, self.settings.use_acceleration
-        frames = lengths([example.frames for example in examples]).clamp(MIN_FRAMES, self.settings.max_source_length)
-        shape = len(examples), self._padded(frames.numpy()).max(), feature_width(speed, acceleration)
-        features = np.empty(shape, np.float32)
-        for example, length, row in zip(examples, frames.tolist(), features, strict=True):
-            write_features(example.frames, speed, acceleration, row[:length])
+        lengths = np.clip([changes.length for changes in drawn], MIN_FRAMES, self.settings.max_source_length)
+        features = np.empty((len(groups), self._padded(lengths).max(), feature_width(speed, acceleration)), np.float32)
+        for clips, changes, length, row in zip(groups, drawn, lengths.tolist(), features, strict=True):
+            frames = np.concatenate([clip.frames for clip in clips])  # a copy, even of one clip
+            write_features(augment(frames, changes, self.settings), speed, acceleration, row[:length])
             row[length:] = PAD
-        return {
-            "id": torch.tensor([example.id for example in examples]),
-            "features": torch.from_numpy(features),
-            "lengths": frames,
-            "input_ids": self._padded_ids([example.input_ids for example in examples]),
-            "labels": self._padded_ids([example.labels for example in examples]),
-        }
+        return {"features": torch.from_numpy(features), "lengths": torch.from_numpy(lengths)}
+
+    def _targets(self, groups: list[list[Clip]], keys: Keys) -> Batch:
+        phrases = [[self.characters.encode(clip.phrase) for clip in clips] for clips in groups]
+        labels = self._padded_ids(phrases)
+        if not self.settings.mask_prob:
+            return {"input_ids": labels.clone(), "labels": labels}
+        noised = [
+            [
+                noise_phrase(ids, rng.derive(key, place), self.settings, self.characters)
+                for place, ids in enumerate(group)
+            ]
+            for group, key in zip(phrases, rng.derive_from_each(keys, "phrase").tolist(), strict=True)
+        ]
+        return {"input_ids": self._padded_ids(noised), "labels": labels}
 
     def _padded(self, frames: NDArray[np.int64]) -> NDArray[np.int64]:
         longest = self.settings.max_source_length
@@ -100,8 +106,8 @@ class LandmarkStream:
         spaced = [part for ids in rest for part in (self.characters.encode(" "), ids)]
         return np.concatenate([[self.characters.start], first, *spaced, [self.characters.end]])
 
-    def _padded_ids(self, rows: list[Ids]) -> torch.Tensor:
-        ids = pad_right(rows, self.characters.pad)
+    def _padded_ids(self, phrases: list[list[Ids]]) -> torch.Tensor:
+        ids = pad_right([self._enclosed(group) for group in phrases], self.characters.pad)
         spare = max(self._fixed_target_width - ids.size(1), 0)
         return torch.nn.functional.pad(ids, (0, spare), value=self.characters.pad)
 
@@ -131,6 +137,6 @@ class LandmarkStream:
 
 def _load_kernels() -> None:
     """Once here, so that forked workers inherit them."""
-    settings = LandmarkSettings(max_source_length=MIN_FRAMES, affine=1, spatial_mask=1)
-    frames = augment(np.zeros((2 * MIN_FRAMES, POINTS, 2), np.float32), 0, settings)
+    changes = Changes(MIN_FRAMES, "nearest", False, affine=[1.0] * 5, temporal_mask=None, spatial_mask=[0.0] * 3)
+    frames = augment(np.zeros((1, POINTS, 2), np.float32), changes, LandmarkSettings())
     write_features(frames, False, False, np.empty((MIN_FRAMES, feature_width(False, False)), np.float32))

@@ -13,6 +13,7 @@ from polyfeed import rng
 from polyfeed.errors import DataError
 from polyfeed.landmarks import Characters, LandmarkSettings, flip, resize
 from polyfeed.landmarks._augment import augment, noise_phrase
+from polyfeed.landmarks._draws import draw_changes
 
 CLIPS = [clip(frames, frames) for frames in range(1, 42, 3)]
 PHRASES = ["abcdefghijklmn"[number] * (3 * number + 1) for number in range(len(CLIPS))]  # up to 40 characters
@@ -126,11 +127,12 @@ def test_a_spawned_worker_gets_no_copy_of_the_frames(table):
     stream = loader(table).mixture.main
     sent = pickle.dumps(stream)
     assert len(sent) < 10_000
-    assert_close(pickle.loads(sent).load(5, 0).frames, CLIPS[5], 0)
+    assert_same(pickle.loads(sent).collate([stream.load(5, 0)]), stream.collate([stream.load(5, 0)]))
 
 
 def augmented(points, **settings):
-    return [augment(points.copy(), key, LandmarkSettings(**settings)) for key in KEYS]
+    drawn = draw_changes(np.full(len(KEYS), len(points)), np.array(KEYS, np.uint64), LandmarkSettings(**settings))
+    return [augment(points.copy(), changes, LandmarkSettings()) for changes in drawn]
 
 
 @pytest.mark.parametrize("name", ["resample", "flip", "affine", "temporal_mask", "spatial_mask"])
@@ -157,7 +159,7 @@ def test_resampling_uses_the_named_method_or_all_three():
 
 
 def test_the_flip_in_training_is_the_public_one():
-    assert_close(augment(CLIPS[2].copy(), 0, LandmarkSettings(flip=1)), flip(CLIPS[2]), 0)
+    assert_close(augmented(CLIPS[2], flip=1)[0], flip(CLIPS[2]), 0)
 
 
 def test_affine_draws_cover_their_ranges():
