@@ -11,7 +11,7 @@ from polyfeed.errors import DataError, RowError
 _REQUIRED = ("path", "sequence_id", "phrase")
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20  # the most that a title and notes may take
-_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})|(-?[0-9]{1,15})\.0+")  # a float holds no more digits than 15
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _listing(path: str, line: int, names: list[str], cells: list[str]) -> Listin
     row = dict(zip(names, cells, strict=False))
     if empty := [name for name in _REQUIRED if not row.get(name)]:
         raise RowError(path, line, f"has no {empty[0]}")
-    if not _WHOLE_NUMBER.fullmatch(row["sequence_id"]):
+    if not (number := _WHOLE_NUMBER.fullmatch(row["sequence_id"])):
         raise RowError(path, line, f"sequence_id must be a whole number in plain digits, not {row['sequence_id']!r}")
     file = os.path.normpath(os.path.join(os.path.dirname(path), row["path"].replace("\\", "/")))
-    return Listing(line, file, int(row["sequence_id"]), row.get("participant_id", ""), row["phrase"])
+    return Listing(line, file, int(number[1] or number[2]), row.get("participant_id", ""), row["phrase"])

@@ -76,7 +76,7 @@ def _example_type() -> tuple[Any, type[Exception]]:
     schema = optional("google.protobuf.descriptor_pb2")
     kinds = schema.FieldDescriptorProto
     one, many = kinds.LABEL_OPTIONAL, kinds.LABEL_REPEATED
-    messages = {
+    messages: dict[str, list[tuple[str, int, str | None]]] = {
         "Example": [("features", one, "Features")],
         "Features": [("entries", many, "Entry")],
         "Entry": [("name", one, None), ("feature", one, "Feature")],

@@ -60,7 +60,7 @@ def test_parquet_rows_and_columns_in_any_order_type_and_grouping(table):
     "text",
     [
         '\ufeffMy signs\r\n\r\nPhrase;Sequence ID;PATH;\r\n007;100;{0};\r\n;;;\r\n a, b ; 101 ;{0}\r\n"null";102;./{0}',
-        ',"path","sequence_id","phrase"\n0,{0},100,007\n1, {0}, 101, "a, b"\n\n2,{0},102,null\n',
+        ',"path","sequence_id","phrase"\n0,{0},100,007\n1, {0}, 101, "a, b"\n\n2,{0},102.0,null\n',
         "path\tsequence_id\tphrase\n{0}\t100\t007\n{0}\t101\ta, b\n{0}\t102\tnull\n",
     ],
 )
