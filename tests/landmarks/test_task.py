@@ -1,5 +1,6 @@
 """Through fairseq's own commands. They run in a fork of this process, which saves most of their start-up."""
 
+import gc
 import importlib
 import json
 import logging
@@ -35,6 +36,7 @@ def fairseq(tmp_path):
         importlib.import_module("torch._dynamo")  # every optimiser does, and it is slow
 
         def child():
+            gc.disable()  # a collection would make the fork copy the whole heap
             os.chdir(cwd)
             sys.argv = [f"fairseq-{name}", *map(str, flags)]
             sys.stdout = sys.stderr = log.open("w")
