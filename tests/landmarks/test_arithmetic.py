@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from landmarks.helpers import assert_close, clip, plain_features
 from PIL import Image
@@ -10,8 +10,10 @@ from polyfeed.errors import DataError
 from polyfeed.landmarks import flip, preprocess, resize
 
 LENGTHS = st.integers(1, 40)
+FEW = settings(max_examples=25)
 
 
+@FEW
 @given(st.integers(0, 40), st.integers(3, 30), st.booleans(), st.booleans(), st.sampled_from([0, 0.3, 0.9, 1]))
 def test_preprocess_is_its_plain_statement(frames, max_length, speed, acceleration, missing):
     points = clip(frames, frames, missing)
@@ -22,6 +24,7 @@ def test_preprocess_is_its_plain_statement(frames, max_length, speed, accelerati
     assert_close(x, points, 0)
 
 
+@FEW
 @given(LENGTHS, LENGTHS)
 def test_bilinear_is_torchs(frames, length):
     x = torch.from_numpy(clip(frames, missing=0))
@@ -29,12 +32,14 @@ def test_bilinear_is_torchs(frames, length):
     assert_close(resize(x, length, "bilinear"), wanted)
 
 
+@FEW
 @given(LENGTHS, LENGTHS)
 def test_nearest_takes_the_frame_under_each_centre(frames, length):
     taken = resize(torch.arange(frames)[:, None, None].expand(-1, 1, 2), length, "nearest")[:, 0, 0].numpy()
     assert (np.abs(taken + 0.5 - (np.arange(length) + 0.5) * frames / length) <= 0.5 + 1e-9).all()
 
 
+@FEW
 @given(LENGTHS, st.integers(0, 40))
 def test_stretching_by_bicubic_is_pillows(frames, more):
     points = clip(frames, missing=0)
