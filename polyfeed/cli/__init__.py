@@ -6,12 +6,16 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from polyfeed.cli import codes, masks, prepare
+from polyfeed.cli import check, codes, convert, masks, pack, prepare, show
 from polyfeed.errors import DataError
 
 _COMMANDS = {
+    "check": check,
+    "convert": convert,
     "prepare": prepare,
     "codes": codes,
+    "pack": pack,
+    "show": show,
     "masks": masks,
 }
 

@@ -1,0 +1,9 @@
+"""pack"""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None: ...
+
+
+def run(args: argparse.Namespace) -> None: ...
