@@ -1,9 +1,48 @@
-"""check"""
+"""Find every bad row of a manifest, or of a whole training set-up, and describe the data."""
 
 import argparse
+import sys
+
+from polyfeed.cli._arguments import add_shard_flag
+from polyfeed.cli._training_flags import add_training_flags, given_settings
+from polyfeed.errors import DataError
+from polyfeed.speech.settings import STREAMS
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None: ...
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MANIFEST [options]\n       %(prog)s [options] [fairseq-train] TRAINING FLAGS"
+    parser.epilog = "The exit status is 0 when every row is usable, and otherwise 1."
+    parser.add_argument("--json", action="store_true", help="print the report as JSON, with every warning")
+    parser.add_argument("--clean", metavar="FILE", help="write MANIFEST's usable rows to this new TSV")
+    parser.add_argument("--stream", choices=STREAMS, help="what MANIFEST holds (default: found out)")
+    add_shard_flag(parser)
+    add_training_flags(parser)
 
 
-def run(args: argparse.Namespace) -> None: ...
+def run(args: argparse.Namespace) -> int:
+    from polyfeed.inspection.dry_run import DryRun
+    from polyfeed.inspection.report import JsonReport, TextReport
+    from polyfeed.inspection.run import Run
+
+    given = given_settings(args)
+    of_manifest = args.path is not None and not args.is_command
+    if of_manifest and args.ignored:
+        raise DataError(f"unknown flag {args.ignored[0]}")
+    if not of_manifest and (args.clean or args.stream or not given):
+        raise DataError("give a MANIFEST, or without --clean and --stream the flags of a training run")
+    training = Run(given | {"data": args.path})
+    if args.ignored:
+        print(f"Not looked at: {' '.join(args.ignored)}", file=sys.stderr)
+
+    report = JsonReport() if args.json else TextReport()
+    dry_run = DryRun(training, args.shard, report.add)
+    if of_manifest:
+        dry_run.check_manifest(args.path, args.stream, args.clean)
+    else:
+        dry_run.check_set_up()
+    report.finish(dry_run.summary)
+    if args.clean and dry_run.summary["manifests"]:
+        print(f"Wrote the usable rows to {args.clean}", file=sys.stderr)
+    if not (of_manifest or training.trainer.has_limits):
+        print("Add --max-tokens or --batch-size to see the mix, the padding and the masks.", file=sys.stderr)
+    return 0 if dry_run.summary["usable"] else 1

@@ -1,9 +1,76 @@
-"""show"""
+"""Replay the batches that one rank had in one update, as a page with spectrograms, masks, audio and text."""
 
 import argparse
+import os
+import sys
+
+from polyfeed.cli._arguments import at_least
+from polyfeed.cli._training_flags import add_training_flags, given_settings
+from polyfeed.errors import DataError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None: ...
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "%(prog)s CHECKPOINT --update N [options]\n       %(prog)s --update N [options] [fairseq-train] TRAINING FLAGS"
+    )
+    parser.epilog = "Training flags beside a checkpoint override its own."
+    add = parser.add_argument
+    add(
+        "--update",
+        type=at_least(1),
+        required=True,
+        metavar="N",
+        help="num_updates, as the log gives it after the update",
+    )
+    add("--rank", type=at_least(0), default=0, metavar="R", help="counting from 0 (default: 0)")
+    add("--out", metavar="FILE", help="the page, ending in .html (default: update-N-rank-R.html)")
+    add("--overflows", type=at_least(0), metavar="N", help="updates that fairseq discarded on the way to this one")
+    add_training_flags(parser)
 
 
-def run(args: argparse.Namespace) -> None: ...
+def run(args: argparse.Namespace) -> None:
+    from polyfeed.inspection.checkpoint import read_checkpoint
+    from polyfeed.inspection.locate import locate
+    from polyfeed.inspection.page import write_page
+    from polyfeed.inspection.replay import Replayer
+    from polyfeed.inspection.run import Run
+    from polyfeed.inspection.span_masks import SpanReplay
+
+    out = args.out or f"update-{args.update}-rank-{args.rank}.html"
+    if not out.endswith((".html", ".htm")):  # so that no slip replaces a checkpoint or a manifest
+        raise DataError(f"--out must end in .html, not {out}")
+    given = given_settings(args)
+    if not (given or args.path):
+        raise DataError("give a CHECKPOINT, or the flags of a training run")
+    paths = [path for path in (args.before_command, args.path) if path]
+    # In a pasted command, a word that is no checkpoint is the launcher or the task's data.
+    named = [path for path in paths if path.endswith(".pt") or not args.is_command]
+    checkpoint = read_checkpoint(named[0]) if named else None
+    if args.path and args.path not in named:
+        given["data"] = args.path
+    training = Run((checkpoint.settings if checkpoint else {}) | given)
+    if args.ignored:
+        print(f"Not looked at: {' '.join(args.ignored)}", file=sys.stderr)
+    if args.rank >= (ranks := training.trainer.distributed_world_size):
+        raise DataError(f"--rank must be below --distributed-world-size {ranks}, not {args.rank}")
+
+    try:
+        planner = training.planner()
+    except DataError as error:
+        advice = "\nA checkpoint's relative paths start where training ran; a flag overrides one." * bool(checkpoint)
+        raise DataError(f"{error}{advice}") from None
+    located = locate(training, planner, checkpoint, args.update, args.rank, args.overflows)
+    if not checkpoint and {"--restore-file", "--continue-once"} & {*args.ignored}:
+        located.doubts.append(
+            "The run starts from a checkpoint. Unless it resets the data and the count, give that one."
+        )
+    on_gpu = False if training.trainer.cpu else checkpoint.on_gpu if checkpoint else None
+    sections = write_page(out, Replayer(training, planner), located, SpanReplay(training.trainer, args.update, on_gpu))
+
+    for doubt in located.doubts:
+        print(f"Mind: {doubt}", file=sys.stderr)
+    print(f"Update {args.update} on rank {args.rank} of {ranks} is in epoch {located.epoch}, counted {located.basis}.")
+    for section in sections:
+        warned = sum(bool(card.warnings) for card in section.cards)
+        print(f"  step {section.number}, {section.replayed.stream}: {len(section.cards)} rows, {warned} with warnings")
+    print(f"Wrote {out} ({os.path.getsize(out) / 1e6:.1f} MB)")

@@ -1,0 +1,94 @@
+"""The flags of a training run, which may come as a whole pasted fairseq-train command."""
+
+import argparse
+import difflib
+import os
+import re
+import typing
+from collections.abc import Sequence
+from dataclasses import Field, fields
+from typing import Any
+
+from polyfeed._flags import flag_name
+from polyfeed.inspection.settings import MASKED_AUDIO_TASK, TrainerSettings
+from polyfeed.masked_audio.settings import MaskedAudioSettings
+from polyfeed.speech.settings import SpeechSettings
+
+_GROUPS: dict[str, Any] = {
+    "flags of fairseq-train": TrainerSettings,
+    "flags of the speech task": SpeechSettings,
+    "further flags of the masked-audio task": MaskedAudioSettings,
+}
+_FIELDS = {field.name for kind in _GROUPS.values() for field in fields(kind)}
+_PROGRAM = re.compile(r"(.*/)?(fairseq-train|train\.py)|fairseq_cli\.train")
+_LIKE_A_TYPO = 0.9
+
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    """Parsing then also gives ``path``, the one word that is no flag's, and ``ignored``, the flags without a use."""
+    added: set[str] = set()
+    for title, kind in _GROUPS.items():
+        group = parser.add_argument_group(title)
+        for field in fields(kind):
+            if field.name not in added:
+                added.add(field.name)
+                names = filter(None, (flag_name(field.name), field.metadata.get("argparse_alias")))
+                group.add_argument(*names, default=argparse.SUPPRESS, **_parsing(field))
+    for launcher_flag in ("nproc-per-node", "nnodes"):
+        spellings = dict.fromkeys((f"--{launcher_flag}", f"--{launcher_flag.replace('-', '_')}"))
+        parser.add_argument(*spellings, help=argparse.SUPPRESS)
+
+    parser.allow_abbrev = False
+    parse_own = parser.parse_known_args
+
+    def parse_all(args: Sequence[str], namespace: Any = None) -> tuple[argparse.Namespace, list[str]]:
+        """The main parser refuses whatever a subcommand's leaves over, and a pasted command has many such flags."""
+        parsed, rest = parse_own(args, namespace)
+        _sort_out(parser, parsed, rest)
+        return parsed, []
+
+    parser.parse_known_args = parse_all  # type: ignore[assignment]
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(args).items() if name in _FIELDS}
+
+
+def _parsing(field: Field[Any]) -> dict[str, Any]:
+    kind = next(iter(typing.get_args(field.type)), field.type)
+    text = field.metadata["help"].replace("%", "%%")
+    if kind is bool:
+        return {"action": "store_false" if field.default else "store_true", "help": text}
+    default = "" if field.default is None else f" (default: {field.default})"
+    metavar = "N" if kind is int else "X" if kind is float else "TEXT"
+    return {"type": kind if kind in (int, float) else str, "metavar": metavar, "help": text + default}
+
+
+def _sort_out(parser: argparse.ArgumentParser, args: argparse.Namespace, rest: list[str]) -> None:
+    program = max((place for place, word in enumerate(rest) if _PROGRAM.fullmatch(word)), default=-1)
+    launcher, rest = rest[: program + 1], rest[program + 1 :]
+    args.is_command = program >= 0 or "task" in args
+    args.ignored = list(dict.fromkeys(word.partition("=")[0] for word in rest if word.startswith("--")))
+    known = re.findall(r"--[a-z][\w-]+", parser.format_help())
+    for name in args.ignored:
+        if meant := difflib.get_close_matches(name, known, 1, _LIKE_A_TYPO):
+            parser.error(f"unknown flag {name}; did you mean {meant[0]}?")
+
+    # A word after an unknown flag is taken for its value, unless it is plainly the task's folder.
+    previous = ["", *rest]
+    words = [word for word in rest if not word.startswith("--")]
+    free = [w for w, before in zip(rest, previous, strict=False) if w in words and not re.fullmatch("--[^=]*", before)]
+    if not free and vars(args).get("task") == MASKED_AUDIO_TASK:
+        manifest = vars(args).get("train_subset", "train") + ".tsv"
+        free = [word for word in words if os.path.isfile(os.path.join(word, manifest))][:1]
+    if len(free) > 1 and not args.is_command:
+        parser.error(f"one path is wanted, and not {' '.join(free)}")
+    args.path = free[0] if free else None
+    args.before_command = launcher[0] if len(launcher) > 1 else None
+
+    if args.nproc_per_node is not None:  # under torchrun, fairseq ignores its own flag
+        counts = args.nproc_per_node, args.nnodes or "1"
+        if all(count.isdecimal() for count in counts):
+            args.distributed_world_size = int(counts[0]) * int(counts[1])
+        elif "distributed_world_size" not in args:
+            parser.error("torchrun's flags give no fixed number of ranks; add --distributed-world-size")

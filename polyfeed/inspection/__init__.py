@@ -1,0 +1,1 @@
+"""What ``polyfeed check`` and ``polyfeed show`` do. Internal: these names may change."""

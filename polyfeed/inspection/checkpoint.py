@@ -1,0 +1,67 @@
+"""A run's settings and its place in the data, from a checkpoint of fairseq's."""
+
+import argparse
+import os
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+
+from polyfeed.errors import DataError
+from polyfeed.inspection.settings import TrainerSettings
+
+_TRAINER_SECTIONS = ("model", "common", "dataset", "optimization", "distributed_training")
+_GPU_METER = "gb_free"  # fairseq logs it on a GPU only
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: str
+    settings: dict[str, Any]  # by field, as ``Run`` takes them
+    updates: int
+    epoch: int  # of the next update
+    mid_epoch: bool
+    loader_state: dict[str, Any]
+    vocabulary: dict[str, str] | None
+    on_gpu: bool
+
+
+def read_checkpoint(path: str) -> Checkpoint:
+    """No code in the file is run, and the weights are not read."""
+    if not os.path.isfile(path):
+        raise DataError(f"{path}: is no checkpoint file")
+    try:
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            state = torch.load(path, "cpu", weights_only=True, mmap=True)
+    except (RuntimeError, pickle.UnpicklingError, EOFError, OSError) as error:
+        raise DataError(f"{path}: damaged, or no checkpoint of a polyfeed task ({str(error).split('. ')[0]})") from None
+    try:
+        extra = state["extra_state"]
+        iterator = extra["train_iterator"]
+        return Checkpoint(
+            path,
+            _settings(state["cfg"]),
+            state["optimizer_history"][-1]["num_updates"],
+            iterator["epoch"],
+            iterator["iterations_in_epoch"] > 0,
+            iterator["polyfeed"],
+            state.get("task_state", {}).get("polyfeed_fingerprints"),
+            any(meter[1] == _GPU_METER for meter in extra["metrics"].get("default", ())),
+        )
+    except (KeyError, TypeError, IndexError):
+        raise DataError(f"{path}: holds no position of polyfeed's loader; give the run's flags instead") from None
+
+
+def _settings(cfg: Mapping[str, Any]) -> dict[str, Any]:
+    def section(name: str) -> dict[str, Any]:
+        return vars(cfg[name]) if isinstance(cfg[name], argparse.Namespace) else cfg[name]
+
+    trainer = {name: value for each in _TRAINER_SECTIONS for name, value in section(each).items()}
+    trainer |= {
+        "task": section("task")["_name"],
+        "arch": section("model")["_name"],
+        "update_freq": ",".join(map(str, trainer["update_freq"])),
+    }
+    return section("task") | {each.name: trainer[each.name] for each in fields(TrainerSettings) if each.name in trainer}

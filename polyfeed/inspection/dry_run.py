@@ -1,0 +1,114 @@
+"""``polyfeed check``: of one manifest, or of all that a training run reads."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from polyfeed._files import atomic_write
+from polyfeed.errors import DataError, RowError
+from polyfeed.inspection.epoch import describe_epoch
+from polyfeed.inspection.examine import FAULT, Examiner
+from polyfeed.inspection.run import Run
+from polyfeed.inspection.scan import Finding, scan
+from polyfeed.inspection.sources import Source, detect_stream, sample_rows, sources_of
+from polyfeed.inspection.spelling import Speller, guess_language
+from polyfeed.manifest import Manifest
+
+REPORT_VERSION = 1
+_ANY_NUMBER = 1 << 60
+
+
+class DryRun:
+    """Hands each finding to ``report``, with the number of its manifest. ``summary`` is the rest of the report."""
+
+    def __init__(self, run: Run, shard: tuple[int, int], report: Callable[[Finding, int], None]) -> None:
+        self._run, self._shard, self._listener = run, shard, report
+        self.summary: dict[str, Any] = {
+            "version": REPORT_VERSION,
+            "usable": True,
+            "shard": list(shard),
+            "manifests": [],
+            "epoch": None,
+        }
+
+    def check_manifest(self, path: str, stream: str | None, cleaned_path: str | None) -> None:
+        settings = self._run.settings
+        replace(settings, bpe_dir="not needed", phone_dict_path="not needed").check()
+        if cleaned_path and os.path.lexists(cleaned_path):
+            raise DataError(f"{cleaned_path} exists; choose another file for --clean")
+        with self._reporting_errors():
+            self._scan(Source(path, stream or detect_stream(path, settings)), cleaned_path, lang_is_known=False)
+
+    def check_set_up(self) -> None:
+        run = self._run
+        if run.is_masked_audio:
+            run.settings.completed()
+        else:
+            run.settings.check()
+        sources = sources_of(run)
+        if not sources:
+            raise DataError(f"no manifest is named that --train-stage {run.settings.train_stage} reads")
+        # A fault in a dictionary or in the YAML would be every manifest's.
+        with self._reporting_errors():
+            run.front_end("train")
+            if not run.is_masked_audio:
+                _ = run.encoder
+        if not self.summary["usable"]:
+            return
+        for source in sources:
+            with self._reporting_errors():
+                self._scan(source, None, lang_is_known=True)
+        all_opened = len(self.summary["manifests"]) == len(sources)
+        if all_opened and self._shard[0] == 0 and (run.is_masked_audio or run.settings.train_stage != 4):
+            with self._reporting_errors():
+                self._plan()
+
+    def _scan(self, source: Source, cleaned_path: str | None, lang_is_known: bool) -> None:
+        manifest = source.open(self._run.settings)
+        speller = self._speller(manifest, lang_is_known) if source.stream in ("pair", "text") else None
+        examiner = Examiner.of(self._run, source.stream, source.training, speller)
+        with ExitStack() as stack:
+            cleaned = stack.enter_context(atomic_write(cleaned_path)) if cleaned_path else None
+            tally = scan(manifest, examiner, self._shard, self._report, cleaned)
+        role = {"path": source.path, "stream": source.stream, "split": "train" if source.training else "valid"}
+        self.summary["manifests"].append(role | tally.summary(speller))
+
+    def _speller(self, manifest: Manifest, lang_is_known: bool) -> Speller | None:
+        run, settings = self._run, self._run.settings
+        encoder = run.encoder if settings.bpe_dir or settings.phone_dict_path else None
+        if lang_is_known or encoder or "lang" in run.given:
+            return Speller(settings.lang, settings.text2phone_path, encoder)
+        lang = guess_language([row.text for row in sample_rows(manifest)])
+        return Speller(lang, settings.text2phone_path, None) if lang else None
+
+    def _plan(self) -> None:
+        """As training would with its bad rows skipped. Those, and all else that it logs, are in the report already."""
+        lenient = Run({**self._run.given, "max_bad_rows": _ANY_NUMBER})
+        logger = logging.getLogger("polyfeed")
+        level = logger.level
+        logger.setLevel(logging.ERROR)
+        try:
+            if lenient.trainer.has_limits:
+                self.summary["epoch"] = describe_epoch(lenient)
+            else:
+                lenient.mixture()
+        finally:
+            logger.setLevel(level)
+
+    def _report(self, finding: Finding) -> None:
+        if finding.kind == FAULT:
+            self.summary["usable"] = False
+        self._listener(finding, len(self.summary["manifests"]))
+
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        """What is wrong with a whole file, or with the set-up, is one more fault."""
+        try:
+            yield
+        except RowError as error:
+            self._report(Finding(FAULT, error.path, error.line, None, error.cause))
+        except DataError as error:
+            self._report(Finding(FAULT, None, None, None, str(error)))

@@ -1,0 +1,48 @@
+"""A row's audio, decoded in full: its length, and how much of it is clipped or silent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyfeed._row_audio import describe_row, read_row
+from polyfeed.errors import DataError
+from polyfeed.manifest import Row
+
+_NEAR_FULL_SCALE = 0.98  # mu-law's largest value is just above
+_SILENCE = 1e-3  # -60 dBFS
+_WINDOWS_PER_SECOND = 50
+
+
+@dataclass(frozen=True)
+class Levels:
+    samples: int  # at the file's own rate
+    rate: int
+    channels: int
+    clipped: float  # share of the samples
+    silent: float  # share of the time
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.rate
+
+    def samples_at(self, rate: int) -> int:
+        return -(-self.samples * rate // self.rate)
+
+
+def measure_levels(row: Row) -> Levels:
+    """At the file's own rate, since resampling would round off the flat tops that clipping leaves."""
+    promised, rate, channels = describe_row(row)
+    wave = read_row(row, rate)
+    if len(wave) != promised:
+        raise DataError(f"{row.audio}: its header promises {promised} samples, and it holds {len(wave)}")
+    if not len(wave):
+        return Levels(0, rate, channels, 0.0, 0.0)
+    full_scale = 32768 if wave.dtype == np.int16 else 1
+
+    starts = np.arange(0, len(wave), rate // _WINDOWS_PER_SECOND)
+    highs, lows = (extreme.reduceat(wave, starts) / full_scale for extreme in (np.maximum, np.minimum))
+    clipped = 0
+    if max(highs.max(), -lows.min()) >= _NEAR_FULL_SCALE:
+        top = _NEAR_FULL_SCALE * full_scale
+        clipped = int((((wave[1:] >= top) | (wave[1:] <= -top)) & (wave[1:] == wave[:-1])).sum())
+    return Levels(len(wave), rate, channels, clipped / len(wave), float((highs - lows < 2 * _SILENCE).mean()))

@@ -1,0 +1,127 @@
+"""``polyfeed show``: the batches of one update as an HTML page."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jinja2
+import numpy as np
+import torch
+
+from polyfeed._files import atomic_write
+from polyfeed.inspection import media
+from polyfeed.inspection.examine import WARNINGS, Examiner
+from polyfeed.inspection.locate import Located
+from polyfeed.inspection.replay import Replayed, Replayer, View
+from polyfeed.inspection.span_masks import SUBSAMPLING, SpanReplay
+from polyfeed.inspection.spelling import Speller
+
+COLOURS = {"augment": "#e8710a80", "model": "#1a73e870"}
+_MOST_PIXELS_PER_FRAME = 5
+_SHADED_PERCENTILES = (1, 99.8)
+
+
+@dataclass
+class Card:
+    """What the page holds of a row. Pictures and sound are data URLs."""
+
+    view: View
+    anchor: str
+    facts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    share_of_width: float = 1.0
+    spectrogram: str | None = None
+    augment_mask: str | None = None
+    model_masks: list[str] = field(default_factory=list)
+    sound: str | None = None
+
+
+@dataclass
+class Section:
+    """What the page holds of a batch."""
+
+    replayed: Replayed
+    number: int  # of its step in the update, from 1
+    position: tuple[int, int]
+    anchor: str
+    cards: list[Card] = field(default_factory=list)
+    longest: int = 0
+    padding: float = 0.0
+    pixels: int = 0
+    unknown_spans: str | None = None  # why the model's masks are not drawn
+
+
+def write_page(path: str, replayer: Replayer, located: Located, spans: SpanReplay) -> list[Section]:
+    sections = list(_sections(replayer, located, spans))
+    loader = jinja2.PackageLoader(__package__, "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    values = {"run": replayer.run, "located": located, "sections": sections, "colours": COLOURS}
+    with atomic_write(path) as file:
+        for piece in environment.get_template("page.html").generate(values):
+            file.write(piece.encode(errors="backslashreplace"))
+    return sections
+
+
+def _sections(replayer: Replayer, located: Located, spans: SpanReplay) -> Iterator[Section]:
+    run = replayer.run
+    speller = None if run.is_masked_audio else Speller(run.encoder.lang, run.settings.text2phone_path, run.encoder)
+    for number, position in enumerate(located.steps, 1):
+        batches = list(replayer.step(position))
+        if not any(replayed.batch for replayed in batches):
+            spans.lose_track("a stand-in for a skipped batch drew from the same generator before them")
+        for replayed in batches:
+            section = Section(replayed, number, position, f"{replayed.stream.replace(' ', '-')}-{number}")
+            if replayed.batch:
+                masks = spans.next_batch(replayed.batch)
+                section.unknown_spans = masks if isinstance(masks, str) else None
+                _fill(section, Examiner.of(run, replayed.stream, True, speller), masks)
+            yield section
+
+
+def _fill(section: Section, examiner: Examiner, span_masks: Any) -> None:
+    views, front_end = section.replayed.views, examiner.front_end
+    lengths = [len(view.phones if view.features is None else view.features) for view in views]
+    section.longest = max(lengths) + -max(lengths) % examiner.padded_to
+    section.padding = 1 - sum(lengths) / (section.longest * len(views))
+    section.pixels = _MOST_PIXELS_PER_FRAME * max(lengths)
+    # One scale for the batch, so that an odd row looks odd.
+    values = [view.features.ravel() for view in views if view.features is not None]
+    low, high = np.nanpercentile(np.concatenate(values), _SHADED_PERCENTILES) if values else (0, 1)
+
+    for place, view in enumerate(views):
+        card = Card(view, f"{section.anchor}-{place}", share_of_width=lengths[place] / max(lengths))
+        # At the speed that was drawn, a row may be feasible for CTC that is not at the fastest.
+        verdict = replace(examiner, front_end=replace(front_end, speeds=(view.speed,)))(view.entry)
+        card.warnings = [
+            f"{WARNINGS.get(kind, kind)}: {cause}" for kind, cause in verdict.remarks if kind != "no_codes"
+        ]
+        section.cards.append(card)
+        if view.features is None or view.wave is None:
+            continue
+        card.spectrogram = media.spectrogram(view.features, low, high)
+        _add_masks(
+            card, len(view.features), front_end.stack, span_masks[place] if torch.is_tensor(span_masks) else None
+        )
+        peak = float(np.abs(view.wave).max())
+        normalises_peak = view.cell_masks is None and peak > 0
+        card.sound = media.sound(view.wave / peak if normalises_peak else view.wave, front_end.sample_rate)
+        card.facts[:0] = [
+            f"{len(view.wave) / front_end.sample_rate:.2f} s"
+            + f" from {view.crop_start:.2f} s" * bool(view.crop_start),
+            *[f"speed {view.speed:g}"] * (view.cell_masks is None),
+            f"{len(view.features)} frames",
+            f"peak {20 * math.log10(peak):.0f} dBFS" if peak else "all zeros",
+            f"features {view.features.min():.1f} to {view.features.max():.1f}",
+        ]
+
+
+def _add_masks(card: Card, frames: int, stack: int, spans: torch.Tensor | None) -> None:
+    view = card.view
+    if view.augmented is not None:
+        card.augment_mask = media.overlay(view.augmented, COLOURS["augment"])
+        card.facts.append(f"SpecAugment {view.augmented.mean():.0%}")
+    masks = view.cell_masks if spans is None else spans.numpy().repeat(SUBSAMPLING * stack)[None, :frames, None]
+    if masks is not None:
+        card.model_masks = [media.overlay(mask, COLOURS["model"]) for mask in masks]
+        card.facts.append(f"masked {masks.mean():.0%}")

@@ -1,0 +1,147 @@
+"""Loads a planned step as training does, and takes its batches apart again, row by row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyfeed import rng
+from polyfeed._row_audio import read_row
+from polyfeed.audio import change_speed
+from polyfeed.audio._front_end import FrontEnd
+from polyfeed.audio._spec_augment import SpecAugment
+from polyfeed.audio._wave import Wave, as_wave
+from polyfeed.errors import RowError
+from polyfeed.inspection.run import Run
+from polyfeed.loading.plan import Planner
+from polyfeed.loading.stream import Batch
+from polyfeed.manifest import Row
+from polyfeed.speech.settings import STREAMS
+from polyfeed.text import normalise
+from polyfeed.text.dictionary import CTC_SHIFT, EOS, PAD
+
+
+class Phone(NamedTuple):
+    shown: str  # to the model
+    true: str
+
+
+@dataclass
+class View:
+    """One row of a batch. Arrays are (time, frequency), without the batch's padding, and stacked frames are undone."""
+
+    entry: Row
+    wave: Wave | None = None
+    speed: float = 1.0
+    crop_start: float = 0.0  # in seconds
+    features: NDArray[np.float32] | None = None
+    augmented: NDArray[np.bool_] | None = None  # SpecAugment's masks
+    cell_masks: NDArray[np.bool_] | None = None  # (clones, time, frequency), over the cells that hold audio
+    target: str = ""  # decoded from the batch's tokens
+    phones: list[Phone] = field(default_factory=list)
+
+
+@dataclass
+class Replayed:
+    stream: str
+    source: str
+    batch: Batch  # empty where every row was skipped
+    views: list[View]
+    skipped: list[RowError]
+
+
+def entry_of(stream: Any, row: int) -> Row:
+    return stream.manifest[row]
+
+
+def as_heard(front_end: FrontEnd, entry: Row, key: int) -> Wave:
+    """The wave that the features are made of, before its peak is normalised."""
+    return change_speed(read_row(entry, front_end.sample_rate), _speed(front_end, key))
+
+
+def _speed(front_end: FrontEnd, key: int) -> float:
+    return float(front_end.speeds_for(np.array([key], np.uint64))[0])
+
+
+class Replayer:
+    def __init__(self, run: Run, planner: Planner) -> None:
+        self.run, self._planner = run, planner
+        self.front_end = run.front_end("train")
+        # The same draws, but masks write ones, and every other transform is idle.
+        markers = tuple(
+            replace(transform, mask_value=1.0) if isinstance(transform, SpecAugment) else lambda features, _: features
+            for transform in self.front_end.config.transforms
+        )
+        self._augments = any(isinstance(marker, SpecAugment) for marker in markers)
+        self._marker = replace(self.front_end, config=replace(self.front_end.config, transforms=markers), stack=1)
+
+    def step(self, position: tuple[int, int]) -> Iterator[Replayed]:
+        """Its batches in the order that the model takes them. A stream with no rows planned is left out."""
+        planned = list(zip(self._planner.mixture.streams, self._planner[position[0]][position[1]], strict=True))
+        if not self.run.is_masked_audio:
+            planned.sort(key=lambda each: STREAMS.index(each[0].name))
+        for stream, (rows, keys) in planned:
+            examples, loaded, skipped = [], [], []
+            for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
+                try:
+                    examples.append(stream.load(row, key))
+                    loaded.append((entry_of(stream, row), key))
+                except RowError as fault:
+                    skipped.append(fault)
+            if len(rows):
+                batch = stream.collate(examples) if examples else {}
+                views = [self._view(stream.name, batch, place, *each) for place, each in enumerate(loaded)]
+                yield Replayed(stream.name, stream.source, batch, views, skipped)
+
+    def _view(self, stream: str, batch: Batch, place: int, entry: Row, key: int) -> View:
+        view = View(entry)
+        if self.run.is_masked_audio:
+            self._add_cells(view, batch["net_input"], place, key)
+            return view
+        self._add_labels(view, stream, batch, place)
+        if stream != "text":
+            self._add_sound(view, batch["net_input"], place, key)
+        return view
+
+    def _add_labels(self, view: View, stream: str, batch: Batch, place: int) -> None:
+        encoder, inputs = self.run.encoder, batch["net_input"]
+        tokens = [token for token in batch["target"][place].tolist() if token not in (PAD, EOS)]
+        if stream == "audio":
+            view.target = " ".join(str(token - encoder.vocabulary.first_code) for token in tokens)
+            return
+        view.target = encoder.tokeniser.decode(" ".join(encoder.vocabulary.symbols[token] for token in tokens))
+        shown = inputs["phone_items"][place, : inputs["phone_lengths"][place]].numpy()
+        if stream == "pair":
+            shown = true = shown + CTC_SHIFT
+        else:
+            text = normalise.normalise(view.entry.text, encoder.lang)
+            true = encoder.phones(normalise.cut(text, encoder.lang, self.run.settings.max_tgt_length))
+        symbols = encoder.phone_set.symbols
+        view.phones = [Phone(symbols[given], symbols[meant]) for given, meant in zip(shown, true, strict=True)]
+
+    def _add_sound(self, view: View, inputs: Batch, place: int, key: int) -> None:
+        bins = self.front_end.config.bins
+        features = view.features = inputs["fbank"][place, : inputs["fbank_length"][place]].numpy().reshape(-1, bins)
+        view.wave, view.speed = as_heard(self.front_end, view.entry, key), _speed(self.front_end, key)
+        if self._augments:
+            # The draws depend on the length before stacking drops the last frames.
+            blank = np.zeros((int(self._marker.length(len(view.wave), 1.0)), bins), np.float32)
+            view.augmented = self._marker.from_features(blank, key)[: len(features)] > 0.5
+
+    def _add_cells(self, view: View, inputs: Batch, place: int, key: int) -> None:
+        settings = self.run.settings.completed()
+        columns, clones = settings.num_mel_bins // settings.cell_bins, settings.clone_batch
+        steps = int((~inputs["padding_mask"][place]).sum()) // columns
+        view.features = (
+            inputs["source"][place].reshape(-1, settings.num_mel_bins)[: steps * settings.cell_frames].numpy()
+        )
+        masks = inputs["precomputed_mask"][place * clones : (place + 1) * clones]
+        view.cell_masks = masks.reshape(clones, -1, columns)[:, :steps].numpy()
+
+        wave, hop = as_wave(read_row(view.entry, settings.sample_rate)), settings.sample_rate // 100
+        spare = max(int(self.front_end.length(len(wave), 1.0)) - settings.target_length, 0)
+        before = rng.derive(key, "crop") % (spare + 1)
+        view.wave = wave[before * hop : len(wave) - (spare - before) * hop]
+        view.crop_start = before * hop / settings.sample_rate

@@ -1,0 +1,60 @@
+"""A training run's settings, and the plan that fairseq-train makes from them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+from polyfeed import rng
+from polyfeed.audio._front_end import FrontEnd
+from polyfeed.errors import DataError
+from polyfeed.inspection.settings import MASKED_AUDIO_TASK, TrainerSettings
+from polyfeed.loading.packing import Limits
+from polyfeed.loading.plan import Planner
+from polyfeed.loading.stream import Mixture
+from polyfeed.masked_audio import stream as masked_audio
+from polyfeed.masked_audio.settings import MaskedAudioSettings
+from polyfeed.speech import stages
+from polyfeed.speech.settings import SpeechSettings
+from polyfeed.text.encoder import TextEncoder
+
+
+def _filled(kind: Any, values: Mapping[str, Any]) -> Any:
+    return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})
+
+
+class Run:
+    """``given`` holds the settings that were named, by field; ``data`` is the masked-audio task's folder."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.given = given
+        self.trainer: TrainerSettings = _filled(TrainerSettings, given)
+        self.is_masked_audio = self.trainer.task == MASKED_AUDIO_TASK
+        self.settings = _filled(MaskedAudioSettings if self.is_masked_audio else SpeechSettings, given)
+        if self.is_masked_audio and not given.get("data"):
+            raise DataError(f"--task {MASKED_AUDIO_TASK} needs its folder of manifests")
+
+    @cached_property
+    def encoder(self) -> TextEncoder:
+        return stages.text_encoder(self.settings)
+
+    def front_end(self, split: str) -> FrontEnd:
+        """For masked audio it serves only to count frames."""
+        return FrontEnd(self.settings.sample_rate) if self.is_masked_audio else stages.front_end(self.settings, split)
+
+    def masked_audio_manifest(self, split: str) -> str:
+        return os.path.join(self.given["data"], f"{split}.tsv")
+
+    def mixture(self) -> Mixture:
+        if self.is_masked_audio:
+            return masked_audio.open_split(self.settings, self.masked_audio_manifest(self.trainer.train_subset), True)
+        return stages.open_split(self.settings, self.encoder, "train")
+
+    def planner(self) -> Planner:
+        trainer = self.trainer
+        if not trainer.has_limits:
+            raise DataError("batches depend on the run's --max-tokens or --batch-size, and neither is given")
+        limits = Limits(trainer.max_tokens, trainer.batch_size, trainer.required_batch_size_multiple)
+        task_seed = 0 if self.is_masked_audio else self.settings.pretrain_seed
+        return Planner(self.mixture(), limits, rng.derive(task_seed, trainer.seed))

@@ -1,0 +1,55 @@
+"""The flags of fairseq-train, beyond a task's own, that decide what a run reads. The defaults are fairseq's."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+
+from polyfeed._flags import flag, require_flag
+
+SPEECH_TASK, MASKED_AUDIO_TASK = "unify_speech_text_task", "masked_audio_pretraining"
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    task: str = flag(SPEECH_TASK, f"or {MASKED_AUDIO_TASK}, which takes its folder of manifests too")
+    max_tokens: int | None = flag(None, "frames of audio or phones of text in a batch, padding included")
+    batch_size: int | None = flag(None, "rows in a batch", argparse_alias="--max-sentences")
+    required_batch_size_multiple: int = flag(8, "in rows, for batches that --max-tokens ends")
+    seed: int = flag(1, "fairseq's seed")
+    distributed_world_size: int = flag(1, "number of ranks; torchrun's --nproc-per-node and --nnodes give it too")
+    update_freq: str = flag("1", "batches of each rank in an update; a comma list gives one for each epoch")
+    skip_remainder_batch: bool = flag(False, "an epoch's last update is left out if it is short")
+    train_subset: str = flag("train", "the masked-audio task's training split")
+    valid_subset: str = flag("valid", "the masked-audio task's validation splits, as a comma list")
+    fp16: bool = flag(False, "the run discards steps that overflow", argparse_alias="--memory-efficient-fp16")
+    cpu: bool = flag(False, "the run is on the CPU, whose generator then draws the model's span masks")
+    arch: str | None = flag(None, "span masks are replayed for the mmspeech_* models")
+    audio_mask_length: int = flag(10, "of the model's masked spans, in frames after subsampling by 4")
+    dropout: float = flag(0.1, "the model's; a probability")
+    attention_dropout: float = flag(0.0, "the model's; a probability")
+
+    def __post_init__(self) -> None:
+        require = partial(require_flag, self)
+        require("task", self.task in (SPEECH_TASK, MASKED_AUDIO_TASK), f"{SPEECH_TASK} or {MASKED_AUDIO_TASK}")
+        counts = ("max_tokens", "batch_size", "required_batch_size_multiple", "distributed_world_size")
+        for name in (*counts, "audio_mask_length"):
+            require(name, getattr(self, name) is None or getattr(self, name) >= 1, "at least 1")
+        listed = re.fullmatch(r"[\[(]? *[1-9]\d*( *, *[1-9]\d*)*,? *[\])]?", self.update_freq, re.ASCII)
+        require("update_freq", bool(listed), "a number from 1, or a comma list of them")
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.max_tokens or self.batch_size)
+
+    @property
+    def has_reference_model(self) -> bool:
+        return (self.arch or "").startswith("mmspeech_")
+
+    def batches_per_update(self, epoch: int) -> int:
+        by_epoch = re.findall(r"\d+", self.update_freq)
+        return int(by_epoch[min(epoch, len(by_epoch)) - 1])
+
+    def updates_in(self, rounds: int, epoch: int) -> int:
+        """In an epoch that gives each rank ``rounds`` batches."""
+        whole, rest = divmod(rounds, self.batches_per_update(epoch))
+        return whole + bool(rest and not self.skip_remainder_batch)
