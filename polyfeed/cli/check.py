@@ -1,6 +1,7 @@
 """Find every bad row of a manifest, or of a whole training set-up, and describe the data."""
 
 import argparse
+import os
 import sys
 
 from polyfeed.cli._arguments import add_shard_flag
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         dry_run.check_set_up()
     report.finish(dry_run.summary)
-    if args.clean and dry_run.summary["manifests"]:
+    if args.clean and os.path.exists(args.clean):
         print(f"Wrote the usable rows to {args.clean}", file=sys.stderr)
     if not (of_manifest or training.trainer.has_limits):
         print("Add --max-tokens or --batch-size to see the mix, the padding and the masks.", file=sys.stderr)

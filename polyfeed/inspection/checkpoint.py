@@ -21,6 +21,7 @@ class Checkpoint:
     path: str
     settings: dict[str, Any]  # by field, as ``Run`` takes them
     updates: int
+    loaded_at: list[int]  # the updates of the checkpoints that the run was resumed or fine-tuned from
     epoch: int  # of the next update
     mid_epoch: bool
     loader_state: dict[str, Any]
@@ -40,17 +41,19 @@ def read_checkpoint(path: str) -> Checkpoint:
     try:
         extra = state["extra_state"]
         iterator = extra["train_iterator"]
+        *loaded_at, updates = (entry["num_updates"] for entry in state["optimizer_history"])
         return Checkpoint(
             path,
             _settings(state["cfg"]),
-            state["optimizer_history"][-1]["num_updates"],
+            updates,
+            loaded_at,
             iterator["epoch"],
             iterator["iterations_in_epoch"] > 0,
             iterator["polyfeed"],
             state.get("task_state", {}).get("polyfeed_fingerprints"),
             any(meter[1] == _GPU_METER for meter in extra["metrics"].get("default", ())),
         )
-    except (KeyError, TypeError, IndexError):
+    except (KeyError, TypeError, IndexError, ValueError):
         raise DataError(f"{path}: holds no position of polyfeed's loader; give the run's flags instead") from None
 
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -70,11 +70,12 @@ class DryRun:
         manifest = source.open(self._run.settings)
         speller = self._speller(manifest, lang_is_known) if source.stream in ("pair", "text") else None
         examiner = Examiner.of(self._run, source.stream, source.training, speller)
-        with ExitStack() as stack:
-            cleaned = stack.enter_context(atomic_write(cleaned_path)) if cleaned_path else None
-            tally = scan(manifest, examiner, self._shard, self._report, cleaned)
         role = {"path": source.path, "stream": source.stream, "split": "train" if source.training else "valid"}
-        self.summary["manifests"].append(role | tally.summary(speller))
+        with atomic_write(cleaned_path) if cleaned_path else nullcontext() as cleaned:
+            figures = scan(manifest, examiner, self._shard, self._report, cleaned).summary(speller)
+            self.summary["manifests"].append(role | figures)
+            if cleaned and figures["bad_rows"] == figures["rows"] > 0:
+                raise DataError(f"{source.path}: no row is usable, so {cleaned_path} is not written")
 
     def _speller(self, manifest: Manifest, lang_is_known: bool) -> Speller | None:
         run, settings = self._run, self._run.settings

@@ -47,6 +47,13 @@ def locate(
         basis = "from the start, since the ranks or --update-freq are not the checkpoint's"
     elif not discarded and timeline.end(timeline.forward(START, 1, saved - 1)) == position:
         group, basis = timeline.forward(START, 1, update - 1), f"from the start, which agrees with {there}"
+        # Other ranks or another --update-freq can end an epoch after the same number of updates.
+        resumed = max((at for at in checkpoint.loaded_at if at < saved), default=0)
+        if resumed and group.epoch <= timeline.forward(START, 1, resumed).epoch:
+            doubts.append(
+                f"The run loaded a checkpoint of update {resumed}. If that was a resume with other ranks or another "
+                "--update-freq, give a checkpoint from before this update."
+            )
     else:
         group, basis = timeline.backward(position, checkpoint.epoch, saved - update + discarded), f"back from {there}"
         doubts.append(

@@ -1,9 +1,10 @@
 """``polyfeed show``: the batches of one update as an HTML page."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from importlib import resources
 
 import jinja2
 import numpy as np
@@ -54,13 +55,17 @@ class Section:
 
 def write_page(path: str, replayer: Replayer, located: Located, spans: SpanReplay) -> list[Section]:
     sections = list(_sections(replayer, located, spans))
-    loader = jinja2.PackageLoader(__package__, "")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     values = {"run": replayer.run, "located": located, "sections": sections, "colours": COLOURS}
     with atomic_write(path) as file:
-        for piece in environment.get_template("page.html").generate(values):
+        for piece in _template().generate(values):
             file.write(piece.encode(errors="backslashreplace"))
     return sections
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    text = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True).from_string(text)
 
 
 def _sections(replayer: Replayer, located: Located, spans: SpanReplay) -> Iterator[Section]:
@@ -75,22 +80,24 @@ def _sections(replayer: Replayer, located: Located, spans: SpanReplay) -> Iterat
             if replayed.batch:
                 masks = spans.next_batch(replayed.batch)
                 section.unknown_spans = masks if isinstance(masks, str) else None
-                _fill(section, Examiner.of(run, replayed.stream, True, speller), masks)
+                _fill(
+                    section, Examiner.of(run, replayed.stream, True, speller), None if isinstance(masks, str) else masks
+                )
             yield section
 
 
-def _fill(section: Section, examiner: Examiner, span_masks: Any) -> None:
+def _fill(section: Section, examiner: Examiner, span_masks: torch.Tensor | None) -> None:
     views, front_end = section.replayed.views, examiner.front_end
     lengths = [len(view.phones if view.features is None else view.features) for view in views]
     section.longest = max(lengths) + -max(lengths) % examiner.padded_to
     section.padding = 1 - sum(lengths) / (section.longest * len(views))
-    section.pixels = _MOST_PIXELS_PER_FRAME * max(lengths)
+    section.pixels = _MOST_PIXELS_PER_FRAME * section.longest
     # One scale for the batch, so that an odd row looks odd.
     values = [view.features.ravel() for view in views if view.features is not None]
     low, high = np.nanpercentile(np.concatenate(values), _SHADED_PERCENTILES) if values else (0, 1)
 
     for place, view in enumerate(views):
-        card = Card(view, f"{section.anchor}-{place}", share_of_width=lengths[place] / max(lengths))
+        card = Card(view, f"{section.anchor}-{place}", share_of_width=lengths[place] / section.longest)
         # At the speed that was drawn, a row may be feasible for CTC that is not at the fastest.
         verdict = replace(examiner, front_end=replace(front_end, speeds=(view.speed,)))(view.entry)
         card.warnings = [
@@ -100,9 +107,7 @@ def _fill(section: Section, examiner: Examiner, span_masks: Any) -> None:
         if view.features is None or view.wave is None:
             continue
         card.spectrogram = media.spectrogram(view.features, low, high)
-        _add_masks(
-            card, len(view.features), front_end.stack, span_masks[place] if torch.is_tensor(span_masks) else None
-        )
+        _add_masks(card, len(view.features), front_end.stack, None if span_masks is None else span_masks[place])
         peak = float(np.abs(view.wave).max())
         normalises_peak = view.cell_masks is None and peak > 0
         card.sound = media.sound(view.wave / peak if normalises_peak else view.wave, front_end.sample_rate)
