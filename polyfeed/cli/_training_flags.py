@@ -25,7 +25,8 @@ _LIKE_A_TYPO = 0.9
 
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
-    """Parsing then also gives ``path``, the one word that is no flag's, and ``ignored``, the flags without a use."""
+    """Parsing then also gives ``paths``, the words that are no flag's, ``ignored``, the flags that have no use here,
+    and ``is_command``, whether a program or a task is named."""
     added: set[str] = set()
     for title, kind in _GROUPS.items():
         group = parser.add_argument_group(title)
@@ -69,8 +70,9 @@ def _sort_out(parser: argparse.ArgumentParser, args: argparse.Namespace, rest: l
     launcher, rest = rest[: program + 1], rest[program + 1 :]
     args.is_command = program >= 0 or "task" in args
     args.ignored = list(dict.fromkeys(word.partition("=")[0] for word in rest if word.startswith("--")))
-    known = re.findall(r"--[a-z][\w-]+", parser.format_help())
-    for name in args.ignored:
+    # A whole command has been through fairseq's parser, so a flag that merely looks like one of ours is no slip.
+    known = [flag_name(name) for name in sorted({*_FIELDS, *vars(args)})]
+    for name in args.ignored if program < 0 else ():
         if meant := difflib.get_close_matches(name, known, 1, _LIKE_A_TYPO):
             parser.error(f"unknown flag {name}; did you mean {meant[0]}?")
 
@@ -81,10 +83,7 @@ def _sort_out(parser: argparse.ArgumentParser, args: argparse.Namespace, rest: l
     if not free and vars(args).get("task") == MASKED_AUDIO_TASK:
         manifest = vars(args).get("train_subset", "train") + ".tsv"
         free = [word for word in words if os.path.isfile(os.path.join(word, manifest))][:1]
-    if len(free) > 1 and not args.is_command:
-        parser.error(f"one path is wanted, and not {' '.join(free)}")
-    args.path = free[0] if free else None
-    args.before_command = launcher[0] if len(launcher) > 1 else None
+    args.paths = [word for word in launcher if word.endswith(".pt")] + free
 
     if args.nproc_per_node is not None:  # under torchrun, fairseq ignores its own flag
         counts = args.nproc_per_node, args.nnodes or "1"

@@ -26,19 +26,22 @@ def run(args: argparse.Namespace) -> int:
     from polyfeed.inspection.run import Run
 
     given = given_settings(args)
-    of_manifest = args.path is not None and not args.is_command
+    path = next(iter(args.paths), None)
+    of_manifest = path is not None and not args.is_command
     if of_manifest and args.ignored:
         raise DataError(f"unknown flag {args.ignored[0]}")
+    if of_manifest and len(args.paths) > 1:
+        raise DataError(f"one MANIFEST is checked at a time, and not {' '.join(args.paths)}")
     if not of_manifest and (args.clean or args.stream or not given):
         raise DataError("give a MANIFEST, or without --clean and --stream the flags of a training run")
-    training = Run(given | {"data": args.path})
+    training = Run(given | {"data": path})
     if args.ignored:
         print(f"Not looked at: {' '.join(args.ignored)}", file=sys.stderr)
 
     report = JsonReport() if args.json else TextReport()
     dry_run = DryRun(training, args.shard, report.add)
     if of_manifest:
-        dry_run.check_manifest(args.path, args.stream, args.clean)
+        dry_run.check_manifest(args.paths[0], args.stream, args.clean)
     else:
         dry_run.check_set_up()
     report.finish(dry_run.summary)

@@ -40,14 +40,16 @@ def run(args: argparse.Namespace) -> None:
     if not out.endswith((".html", ".htm")):  # so that no slip replaces a checkpoint or a manifest
         raise DataError(f"--out must end in .html, not {out}")
     given = given_settings(args)
-    if not (given or args.path):
+    if not (given or args.paths):
         raise DataError("give a CHECKPOINT, or the flags of a training run")
-    paths = [path for path in (args.before_command, args.path) if path]
-    # In a pasted command, a word that is no checkpoint is the launcher or the task's data.
-    named = [path for path in paths if path.endswith(".pt") or not args.is_command]
-    checkpoint = read_checkpoint(named[0]) if named else None
-    if args.path and args.path not in named:
-        given["data"] = args.path
+    checkpoint = None
+    for path in args.paths:
+        if os.path.isdir(path) or (args.is_command and not path.endswith(".pt")):
+            given.setdefault("data", path)
+        elif checkpoint:
+            raise DataError(f"one CHECKPOINT is wanted, and not {checkpoint.path} and {path}")
+        else:
+            checkpoint = read_checkpoint(path)
     training = Run((checkpoint.settings if checkpoint else {}) | given)
     if args.ignored:
         print(f"Not looked at: {' '.join(args.ignored)}", file=sys.stderr)

@@ -19,6 +19,7 @@ from polyfeed.manifest import Manifest
 
 REPORT_VERSION = 1
 _ANY_NUMBER = 1 << 60
+_MOST_BAD_ROWS = 100_000  # to plan with, since the loader keeps each one in memory
 
 
 class DryRun:
@@ -61,8 +62,9 @@ class DryRun:
         for source in sources:
             with self._reporting_errors():
                 self._scan(source, None, lang_is_known=True)
-        all_opened = len(self.summary["manifests"]) == len(sources)
-        if all_opened and self._shard[0] == 0 and (run.is_masked_audio or run.settings.train_stage != 4):
+        bad_rows = [manifest["bad_rows"] for manifest in self.summary["manifests"]]
+        can_plan = len(bad_rows) == len(sources) and sum(bad_rows) <= _MOST_BAD_ROWS
+        if can_plan and self._shard[0] == 0 and any(source.training for source in sources):
             with self._reporting_errors():
                 self._plan()
 

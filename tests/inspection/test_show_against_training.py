@@ -125,7 +125,7 @@ def masked_audio_with_a_discarded_update(runs, show):
     for update, overflows in [(3, 0), (4, 0), (6, 1)]:
         assert_shows(show(*runs.masked, "--update", update, "--overflows", overflows), records[update])
     for update, overflows in [(6, 0), (5, 0), (2, 1)]:
-        page = show(last, "--update", update, "--overflows", overflows)
+        page = show(last, runs.folder, "--update", update, "--overflows", overflows)
         assert_shows(page, records[update])
 
     inputs = records[2]["samples"][0]["net_input"]
