@@ -71,7 +71,7 @@ def _sort_out(parser: argparse.ArgumentParser, args: argparse.Namespace, rest: l
     args.is_command = program >= 0 or "task" in args
     args.ignored = list(dict.fromkeys(word.partition("=")[0] for word in rest if word.startswith("--")))
     # A whole command has been through fairseq's parser, so a flag that merely looks like one of ours is no slip.
-    known = [flag_name(name) for name in sorted({*_FIELDS, *vars(args)})]
+    known = [flag_name(name) for name in sorted({*_FIELDS, *vars(args)} - {"nproc_per_node"})]
     for name in args.ignored if program < 0 else ():
         if meant := difflib.get_close_matches(name, known, 1, _LIKE_A_TYPO):
             parser.error(f"unknown flag {name}; did you mean {meant[0]}?")
