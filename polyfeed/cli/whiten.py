@@ -1,9 +1,50 @@
 """Fit a whitener to random patches of images, cache the whitened patches and draw the filters."""
 
 import argparse
+import os
+from dataclasses import fields
+from typing import Any, get_args
+
+import numpy as np
+
+from polyfeed._flags import flag_name
+from polyfeed.patches import PatchDataset
+from polyfeed.patches._picture import save_panels
+from polyfeed.patches._settings import PatchSettings
+
+_COLUMNS, _SHOWN = 12, 96
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None: ...
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", nargs="+", help="CIFAR or Tiny Images .bin files, .npy files, or folders of those or of images")
+    add("--out", default=".", help="folder for whitener.npz and whitening.png (default: the current one)")
+    for field in fields(PatchSettings):
+        kind = (*get_args(field.type), field.type)[0]
+        parsing: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
+        usual = " (default: %(default)s)" if field.default else ""
+        add(flag_name(field.name), default=field.default, help=field.metadata["help"] + usual, **parsing)
 
 
-def run(args: argparse.Namespace) -> None: ...
+def run(args: argparse.Namespace) -> None:
+    dataset = PatchDataset(args.source, **{field.name: getattr(args, field.name) for field in fields(PatchSettings)})
+    whitener, kept = dataset.whitener, len(dataset.whitener.variances)
+    shown = np.unique(np.arange(_SHOWN) * len(dataset) // _SHOWN)
+    patches, codes = dataset.patches(shown), dataset[shown]
+    restored = whitener.unwhiten(codes)
+    if not whitener.normalised:
+        restored = np.rint(restored + patches.mean(axis=(1, 2, 3), keepdims=True)).clip(0, 255).astype(np.uint8)
+    panels = {
+        "Patches": patches,
+        f"Restored from {kept} components": restored,
+        "Whitened, turned back to pixels": np.tensordot(codes, whitener.components, 1),
+        "Components, strongest first": whitener.components[:_SHOWN],
+    }
+    saved, picture = (os.path.join(args.out, name) for name in ("whitener.npz", "whitening.png"))
+    if not (args.whitener and os.path.exists(saved) and os.path.samefile(args.whitener, saved)):
+        whitener.save(saved)
+    save_panels(picture, panels, _COLUMNS)
+    print(
+        f"{len(dataset):,} patches; {kept} of {whitener.mean.size} components hold {whitener.energy:.2%} of the variance"
+    )
+    print(f"The whitened patches are in {dataset._cache.path}\nWrote {saved} and {picture}")

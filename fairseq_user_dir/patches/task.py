@@ -1,0 +1,67 @@
+"""``whitened_patches``"""
+
+import os
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.tasks import register_task
+from omegaconf import II, MISSING
+
+from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset
+from polyfeed._flags import flag
+from polyfeed.errors import DataError
+from polyfeed.loading.stream import Mixture
+from polyfeed.patches import PatchDataset, Whitener, save_tiles
+from polyfeed.patches._settings import PatchSettings
+from polyfeed.patches._stream import PatchStream
+
+_STATE_KEY = "polyfeed_whitener_variances"
+
+
+@dataclass
+class PatchConfig(LoaderConfig, PatchSettings):
+    data: str = flag(MISSING, f"what polyfeed whiten takes; several sources are joined by {os.pathsep}")
+    valid_share: float = flag(0.1, "share of the images, the last ones, that is held out for validation")
+    train_subset: str = II("dataset.train_subset")
+    save_dir: str = II("checkpoint.save_dir")
+
+
+@register_task("whitened_patches", dataclass=PatchConfig)
+class PatchTask(LoaderTask):
+    source_dictionary = target_dictionary = None
+
+    @cached_property
+    def whitener(self) -> Whitener:
+        return self._open("train").whitener
+
+    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
+        mixture = Mixture(PatchStream(self._open(split)), training=split == self.cfg.train_subset)
+        self.datasets[split] = MixtureDataset(mixture, seed=0)
+
+    def finish(self, sample: Any, dtype: torch.dtype) -> Any:
+        return sample | {"net_input": {"codes": sample["net_input"]["codes"].to(dtype)}}
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        """Draws the filters of any model that has some, and leaves the whitener that they need beside them."""
+        if torch.distributed.is_initialized() and torch.distributed.get_rank() != 0:
+            return
+        self.whitener.save(os.path.join(self.cfg.save_dir, "whitener.npz"))
+        if hasattr(model, "filters"):
+            filters = self.whitener.unwhiten(model.filters.detach().float().cpu(), add_mean=False)
+            save_tiles(os.path.join(self.cfg.save_dir, "filters.png"), filters)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {_STATE_KEY: self.whitener.variances.tolist()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Weights of the right size would load without complaint, whatever the components stand for."""
+        saved, now = state_dict[_STATE_KEY], self.whitener.variances
+        if len(saved) != len(now) or not np.allclose(saved, now, rtol=1e-6, atol=0):
+            raise DataError("the checkpoint was trained with another whitener; pass its whitener.npz as --whitener")
+
+    def _open(self, split: str) -> PatchDataset:
+        settings = {field.name: getattr(self.cfg, field.name) for field in fields(PatchSettings)}
+        return PatchDataset(self.cfg.data.split(os.pathsep), split, **settings)
