@@ -164,7 +164,7 @@ def _pixels(image: Any, palette_ids: bool) -> Pixels:
         if pixels.min() < 0 or pixels.max() > np.iinfo(np.uint16).max:
             raise DataError(f"holds values from {pixels.min()} to {pixels.max()}; save it as unsigned 8 or 16 bits")
         return pixels.astype(np.uint16)
-    if any(";16" in str(tile[3]) for tile in image.tile):
+    if any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile):
         _warn_of_deep_colour()
     if image.mode in ("1", "L", "LA"):
         return np.array(image.convert("L"))

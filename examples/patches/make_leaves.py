@@ -18,7 +18,7 @@ SMALLEST, LARGEST = 3, 48
 def draw_leaves(key: int) -> Image.Image:
     canvas = Image.new("RGB", (SIDE * OVERSAMPLING,) * 2, "grey")
     pen = ImageDraw.Draw(canvas)
-    for x, y, size, light, *tint in rng.uniform(key, 7 * DISCS).reshape(DISCS, 7):
+    for x, y, size, light, *tint in rng.uniform(key, 7 * DISCS).reshape(DISCS, 7).tolist():
         # Radii with density 1 / r**3 make the picture look alike at every scale.
         radius = (SMALLEST**-2 + size * (LARGEST**-2 - SMALLEST**-2)) ** -0.5
         box = [OVERSAMPLING * (SIDE * centre + side * radius) for side in (-1, 1) for centre in (x, y)]

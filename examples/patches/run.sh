@@ -12,14 +12,15 @@ if [[ $# -lt 2 ]]; then
   python "$ROOT/examples/patches/make_leaves.py" "$images"
   per_image=2500
 fi
-patches=("$images" --patches-per-image "$per_image" --valid-share 0.1)
+patches=(--patches-per-image "$per_image" --valid-share 0.1)
 
 announce "Whitening"
-polyfeed whiten "${patches[@]}" --out "$OUT"
+polyfeed whiten "$images" "${patches[@]}" --out "$OUT"
 
 announce "Training on the cached patches"
 # shellcheck disable=SC2046,SC2086
-logged "$OUT/train.log" fairseq-train "${patches[@]}" --user-dir "$ROOT/fairseq_user_dir" --task whitened_patches \
+logged "$OUT/train.log" fairseq-train --user-dir "$ROOT/fairseq_user_dir" \
+  --task whitened_patches --source "$images" "${patches[@]}" \
   --arch patch_autoencoder --criterion sparse_reconstruction --batch-size 512 $(updates 800 40) \
   --optimizer adam --lr 2e-2 --lr-scheduler polynomial_decay --distributed-world-size 1 --num-workers 0 \
   --save-dir "$OUT/model" --no-epoch-checkpoints --validate-interval 5 --save-interval 5 \

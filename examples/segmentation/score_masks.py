@@ -7,6 +7,7 @@ Scores are at the files' own resolution. The threshold is chosen for each class 
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ def dice(predicted: Mask, true: Mask) -> float:
     return 2 * float((predicted & true).sum()) / max(int(predicted.sum() + true.sum()), 1)
 
 
-def best_threshold(pixels: NDArray[np.integer], true: Mask) -> tuple[float, int, bool]:
+def best_threshold(pixels: NDArray[Any], true: Mask) -> tuple[float, int, bool]:
     """The best score of any level, that level, and whether the class lies at or below it."""
     hits, taken = np.bincount(pixels, true).cumsum(), np.bincount(pixels).cumsum()
     above = 2 * (hits[-1] - hits) / np.maximum(taken[-1] - taken + hits[-1], 1)

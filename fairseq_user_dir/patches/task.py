@@ -1,17 +1,19 @@
 """``whitened_patches``"""
 
+# ruff: noqa: UP045
+
 import os
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 import torch
 from fairseq.tasks import register_task
-from omegaconf import II, MISSING
+from omegaconf import II
 
 from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset
-from polyfeed._flags import flag
+from polyfeed._flags import flag, require_flag
 from polyfeed.errors import DataError
 from polyfeed.loading.stream import Mixture
 from polyfeed.patches import PatchDataset, Whitener, save_tiles
@@ -23,7 +25,8 @@ _STATE_KEY = "polyfeed_whitener_variances"
 
 @dataclass
 class PatchConfig(LoaderConfig, PatchSettings):
-    data: str = flag(MISSING, f"what polyfeed whiten takes; several sources are joined by {os.pathsep}")
+    # Not the usual positional data, which fairseq-train lists as a folder.
+    source: Optional[str] = flag(None, f"what polyfeed whiten takes; several sources are joined by {os.pathsep}")
     valid_share: float = flag(0.1, "share of the images, the last ones, that is held out for validation")
     train_subset: str = II("dataset.train_subset")
     save_dir: str = II("checkpoint.save_dir")
@@ -63,5 +66,6 @@ class PatchTask(LoaderTask):
             raise DataError("the checkpoint was trained with another whitener; pass its whitener.npz as --whitener")
 
     def _open(self, split: str) -> PatchDataset:
+        require_flag(self.cfg, "source", bool(self.cfg.source), "a file or a folder of images")
         settings = {field.name: getattr(self.cfg, field.name) for field in fields(PatchSettings)}
-        return PatchDataset(self.cfg.data.split(os.pathsep), split, **settings)
+        return PatchDataset(self.cfg.source.split(os.pathsep), split, **settings)

@@ -64,7 +64,8 @@ class UNet(BaseFairseqModel):
     def forward(self, image: Tensor) -> Tensor:
         """From (B, channels, input_size, input_size) to logits, (B, classes, output_size, output_size)."""
         # An odd side is half a pixel off centre here, and the last crop moves it back.
-        x, levels = _centre(image, self.needed_side), []
+        x = _centre(image, self.needed_side)
+        levels: list[Tensor] = []
         for block in self.down:
             x = block(functional.max_pool2d(x, 2) if levels else x)
             levels.append(x)

@@ -34,17 +34,15 @@ def run(args: argparse.Namespace) -> None:
     restored = whitener.unwhiten(codes)
     if not whitener.normalised:
         restored = np.rint(restored + patches.mean(axis=(1, 2, 3), keepdims=True)).clip(0, 255).astype(np.uint8)
-    panels = {
+    panels: dict[str, Any] = {
         "Patches": patches,
         f"Restored from {kept} components": restored,
         "Whitened, turned back to pixels": np.tensordot(codes, whitener.components, 1),
         "Components, strongest first": whitener.components[:_SHOWN],
     }
     saved, picture = (os.path.join(args.out, name) for name in ("whitener.npz", "whitening.png"))
-    if not (args.whitener and os.path.exists(saved) and os.path.samefile(args.whitener, saved)):
-        whitener.save(saved)
+    whitener.save(saved)
     save_panels(picture, panels, _COLUMNS)
-    print(
-        f"{len(dataset):,} patches; {kept} of {whitener.mean.size} components hold {whitener.energy:.2%} of the variance"
-    )
+    held = f"{kept} of {whitener.mean.size} components hold {whitener.energy:.2%} of the variance"
+    print(f"{len(dataset):,} patches; {held}")
     print(f"The whitened patches are in {dataset._cache.path}\nWrote {saved} and {picture}")

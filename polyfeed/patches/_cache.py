@@ -28,7 +28,7 @@ class CachedCodes:
         self.path = cache_folder().absolute() / "patches" / f"{name}.npy"
         self._whitener_path = self.path.with_suffix(".npz")
 
-    def get(self, fit: Callable[[], Whitener], batches: Callable[[], Iterable[Patches]]) -> Whitener:
+    def get(self, fit: Callable[[], Whitener], batches: Iterable[Patches]) -> Whitener:
         """Of several processes that come at once, one builds and the others wait for it."""
         if whitener := self._read():
             return whitener
@@ -36,7 +36,7 @@ class CachedCodes:
             with suppress(OSError, NotImplementedError):  # without a lock, each process writes the same files
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(self.path.with_suffix(".lock")))
-            return self._read() or self._write(fit(), batches())
+            return self._read() or self._write(fit(), batches)
 
     def map(self) -> NDArray[np.float32]:
         return np.asarray(np.lib.format.open_memmap(self.path, mode="r"))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from polyfeed import rng
@@ -28,20 +27,28 @@ class Cutter:
 
     def cut(self, numbers: Rows) -> NDArray[np.uint8]:
         """(len(numbers), H, W, 3). The numbers must not fall."""
-        height, width, _ = self.settings.patch_shape
         patches = np.empty((len(numbers), *self.settings.patch_shape), np.uint8)
-        owners = numbers // self.settings.patches_per_image
+        wanted, owners = np.unique(numbers // self.settings.patches_per_image, return_inverse=True)
         keys = rng.derive_each(rng.derive(self.settings.patch_seed, "patches"), numbers)
         down, across = (rng.as_uniform(rng.derive_from_each(keys, side)) for side in ("top", "left"))
-        for first, images in self._runs(owners):
-            own = slice(*np.searchsorted(owners, [first, first + len(images)]))
-            windows = sliding_window_view(images, (height, width, 3), axis=(1, 2, 3))[:, :, :, 0]
+        done = 0
+        for images in self._runs(wanted):
+            own = slice(*np.searchsorted(owners, [done, done + len(images)]))
+            windows = _windows(images, *self.settings.patch_shape[:2])
             tops, lefts = (down[own] * windows.shape[1]).astype(int), (across[own] * windows.shape[2]).astype(int)
-            patches[own] = windows[owners[own] - first, tops, lefts]
+            patches[own] = windows[owners[own] - done, tops, lefts].view(np.uint8).reshape(patches[own].shape)
+            done += len(images)
         return patches
 
-    def _runs(self, owners: Rows) -> Iterator[tuple[int, Images]]:
-        for source, start, end in zip(self.sources, self._starts, self._starts[1:], strict=False):
-            wanted = owners[slice(*np.searchsorted(owners, [start, end]))] - start
-            if len(wanted):
-                yield from ((start + first, images) for first, images in source.images(wanted))
+    def _runs(self, wanted: Rows) -> Iterator[Images]:
+        bounds = np.searchsorted(wanted, self._starts)
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            yield from self.sources[number].images(wanted[bounds[number] : bounds[number + 1]] - self._starts[number])
+
+
+def _windows(images: Images, height: int, width: int) -> NDArray[np.void]:
+    """A view, (N, tops, lefts, height), of every patch. A row of a patch is one item, so it is copied in one go."""
+    count, rows, columns, channels = images.shape
+    shape = count, rows - height + 1, columns - width + 1, height
+    strides = rows * columns * channels, columns * channels, channels, columns * channels
+    return np.ndarray(shape, np.dtype((np.void, width * channels)), images.data, strides=strides)

@@ -1,9 +1,10 @@
 """Whitened patches by index."""
 
 import os
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tqdm import tqdm
 
 from polyfeed._files import PathLike
-from polyfeed._images import ImageBudget, stamp
+from polyfeed._images import ImageBudget
 from polyfeed.errors import DataError
 from polyfeed.patches._cache import CachedCodes
 from polyfeed.patches._cutting import Cutter
@@ -51,9 +52,11 @@ class PatchDataset:
             )
         self._span = spans[split]
 
-        identity = [stamps, skipped, asdict(chosen), chosen.whitener and stamp(chosen.whitener)]
-        self._cache = CachedCodes(identity, total)
-        self.whitener = self._cache.get(partial(self._fit, fitted), partial(self._batches, total, total, "whitening"))
+        # A given whitener counts by its content, so saving it again, or elsewhere, costs no new entry.
+        given = None if chosen.whitener is None else _load_whitener(chosen.whitener, chosen.patch_shape)
+        content = given and zlib.crc32(given.mean.tobytes() + given.components.tobytes() + given.variances.tobytes())
+        self._cache = CachedCodes([stamps, skipped, asdict(chosen) | {"whitener": content}], total)
+        self.whitener = self._cache.get(lambda: given or self._fit(fitted), self._batches(total, total, "whitening"))
 
     def __len__(self) -> int:
         return len(self._span)
@@ -77,21 +80,22 @@ class PatchDataset:
 
     def _fit(self, total: int) -> Whitener:
         settings = self._settings
-        if settings.whitener is None:
-            batches = self._batches(total, min(settings.use_only or total, total), "fitting")
-            limits = settings.max_components, settings.energy
-            return fit_whitener(batches, *limits, normalise_channels=settings.normalise_channels)
-        whitener = Whitener.load(settings.whitener)
-        if whitener.mean.shape != settings.patch_shape:
-            shapes = f"{whitener.mean.shape}, and --patch-size gives {settings.patch_shape}"
-            raise DataError(f"{settings.whitener}: is for patches of {shapes}")
-        return whitener
+        batches = self._batches(total, min(settings.use_only or total, total), "fitting")
+        limits = settings.max_components, settings.energy
+        return fit_whitener(batches, *limits, normalise_channels=settings.normalise_channels)
 
     def _batches(self, total: int, count: int, label: str) -> Iterable[Patches]:
         with tqdm(desc=label, total=count, unit=" patches", unit_scale=True, delay=2) as progress:
             for batch in self._cutter.batches(total, count):
                 yield batch
                 progress.update(len(batch))
+
+
+def _load_whitener(path: PathLike, shape: tuple[int, ...]) -> Whitener:
+    whitener = Whitener.load(path)
+    if whitener.mean.shape != shape:
+        raise DataError(f"{path}: is for patches of {whitener.mean.shape}, and --patch-size gives {shape}")
+    return whitener
 
 
 def _drop_bad_images(sources: Sequence[Source], limit: int) -> list[tuple[str, int]]:

@@ -1,6 +1,5 @@
 """PCA in one pass over the patches, in memory that does not depend on their number."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -60,14 +59,15 @@ def fit_whitener(
     components = components[:kept]
     # An eigenvector's sign is arbitrary: make its largest entry positive, as scikit-learn does.
     components = components * np.sign(np.take_along_axis(components, np.abs(components).argmax(axis=1)[:, None], 1))
-    centre = (mean - mean.mean()).reshape(shape)
-    return Whitener(centre, components.reshape(kept, *shape), variances[:kept], held[kept - 1], normalise_channels)
+    centre, energy = (mean - mean.mean()).reshape(shape), float(held[kept - 1])
+    return Whitener(centre, components.reshape(kept, *shape), variances[:kept], energy, normalise_channels)
 
 
 def _blocks(patches: Any, limit: int | None) -> Iterator[Patches]:
-    batches = iter([patches] if hasattr(patches, "shape") or not isinstance(patches, Iterable) else patches)
     shape = None
-    for batch in itertools.takewhile(lambda _: limit != 0, batches):
+    for batch in [patches] if hasattr(patches, "shape") or not isinstance(patches, Iterable) else patches:
         array = as_patches(batch, shape)[:limit]
         shape, limit = array.shape[1:], None if limit is None else limit - len(array)
         yield from (array[start : start + BLOCK] for start in range(0, len(array), BLOCK))
+        if limit == 0:
+            return

@@ -19,7 +19,7 @@ _LEAST_RANGE = 1e-6
 def save_tiles(path: PathLike, tiles: ArrayLike, columns: int | None = None) -> None:
     """Writes (N, H, W, 3), or one channel, as a PNG grid.
 
-    uint8 is drawn as it is. Other tiles are scaled one by one, so that 0 is mid-grey and the largest value shows in full.
+    uint8 is drawn as it is. Other tiles are scaled one by one, with 0 as mid-grey, to their largest value.
     """
     save_panels(path, {"": tiles}, columns)
 

@@ -1,4 +1,4 @@
-"""The settings of patches. Each field is a flag of ``polyfeed whiten`` and of the task, and a keyword of the dataset."""
+"""The settings of patches. Each is a flag of ``polyfeed whiten`` and of the task, and a keyword of the dataset."""
 
 # fairseq's omegaconf understands Optional[str], and not str | None.
 # ruff: noqa: UP045

@@ -1,5 +1,6 @@
 """The images that patches are cut from. Each source hands out runs of images that have one size."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,25 +15,26 @@ from polyfeed.errors import DataError
 from polyfeed.loading.stream import Rows
 from polyfeed.patches._settings import PatchSettings
 
-Images = NDArray[np.uint8]  # (N, H, W, 3), with any strides
+Images = NDArray[np.uint8]  # (N, H, W, 3), contiguous
 
 _SIDE, _PIXEL_BYTES = 32, 3072
 _LABEL_LIMITS = {"cifar10": (10,), "cifar100": (20, 100), "tiny": ()}  # one for each byte before the pixels
 _RECORDS_CHECKED = 256
+_BYTES_PER_RUN = 1 << 20
 
 
 class Source(Protocol):
     def __len__(self) -> int: ...
 
-    def images(self, wanted: Rows) -> Iterator[tuple[int, Images]]:
-        """Runs that cover these images, whose numbers do not fall, each with the number of its first image."""
+    def images(self, wanted: Rows) -> Iterator[Images]:
+        """These images, whose numbers rise, a few at a time."""
 
     def stamps(self) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
 class _MappedFile:
-    """Mapped anew for every run, so that the pages of a huge file do not pile up in the process."""
+    """Mapped anew for every batch, so that the pages of a huge file do not pile up in the process."""
 
     path: Path
     layout: str
@@ -41,14 +43,15 @@ class _MappedFile:
     def __len__(self) -> int:
         return self.count
 
-    def images(self, wanted: Rows) -> Iterator[tuple[int, Images]]:
-        first, last = int(wanted[0]), int(wanted[-1]) + 1
+    def images(self, wanted: Rows) -> Iterator[Images]:
         if self.layout == "npy":
-            yield first, _as_colour(np.asarray(np.load(self.path, mmap_mode="r"))[first:last])
-            return
-        planes = _records(self.path, self.layout, first, last)[:, -_PIXEL_BYTES:].reshape(-1, 3, _SIDE, _SIDE)
-        # Tiny Images stores each plane column by column, and CIFAR row by row.
-        yield first, planes.transpose(0, 3, 2, 1) if self.layout == "tiny" else planes.transpose(0, 2, 3, 1)
+            stack = np.asarray(np.lib.format.open_memmap(self.path, mode="r"))
+        else:
+            planes = _records(self.path, self.layout, self.count)[:, -_PIXEL_BYTES:].reshape(-1, 3, _SIDE, _SIDE)
+            # Tiny Images stores each plane column by column, and CIFAR row by row.
+            stack = planes.transpose(0, 3, 2, 1) if self.layout == "tiny" else planes.transpose(0, 2, 3, 1)
+        per_run = max(_BYTES_PER_RUN // stack[0].size, 1)
+        return (_as_colour(stack[wanted[start : start + per_run]]) for start in range(0, len(wanted), per_run))
 
     def stamps(self) -> list[Any]:
         return [stamp(self.path)]
@@ -57,13 +60,13 @@ class _MappedFile:
 class ImageFiles:
     def __init__(self, places: list[Place], settings: PatchSettings) -> None:
         self.places, self.settings = places, settings
-        self._latest: dict[Place, Images] = {}  # a large image gives its patches to several runs
+        self._latest: dict[Place, Images] = {}  # a large image gives its patches to several batches
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def images(self, wanted: Rows) -> Iterator[tuple[int, Images]]:
-        return ((number, self._read(self.places[number])) for number in np.unique(wanted).tolist())
+    def images(self, wanted: Rows) -> Iterator[Images]:
+        return (self._read(self.places[number]) for number in wanted)
 
     def stamps(self) -> list[Any]:
         return [stamp(path) for path in dict.fromkeys(place.path for place in self.places)]
@@ -149,7 +152,7 @@ def _is_cut_off_cifar(path: Path, size: int) -> bool:
 
 
 def _labels_fit(path: Path, layout: str, count: int) -> bool:
-    labels = _records(path, layout, 0, min(count, _RECORDS_CHECKED))[:, :-_PIXEL_BYTES]
+    labels = _records(path, layout, min(count, _RECORDS_CHECKED))[:, :-_PIXEL_BYTES]
     return bool((labels < _LABEL_LIMITS[layout]).all())
 
 
@@ -157,13 +160,18 @@ def _record_bytes(layout: str) -> int:
     return len(_LABEL_LIMITS[layout]) + _PIXEL_BYTES
 
 
-def _records(path: Path, layout: str, first: int, last: int) -> NDArray[np.uint8]:
-    width = _record_bytes(layout)
-    return np.asarray(np.memmap(path, np.uint8, "r", offset=first * width, shape=(last - first, width)))
+def _records(path: Path, layout: str, count: int) -> NDArray[np.uint8]:
+    return np.asarray(np.memmap(os.fspath(path), np.uint8, "r", shape=(count, _record_bytes(layout))))
 
 
-def _as_colour(images: Images) -> Images:
-    return np.broadcast_to(images.reshape(*images.shape[:3], -1), (*images.shape[:3], 3))
+def _as_colour(images: NDArray[np.uint8]) -> Images:
+    if images.shape[3:] == (3,) and images.flags.c_contiguous:
+        return images
+    # Channel by channel, which is several times faster than one copy with the channels innermost.
+    channels, colour = images.reshape(*images.shape[:3], -1), np.empty((*images.shape[:3], 3), np.uint8)
+    for channel in range(3):
+        colour[..., channel] = channels[..., channel % channels.shape[3]]
+    return colour
 
 
 def _too_small(size: Sequence[int], settings: PatchSettings) -> str | None:

@@ -33,17 +33,18 @@ class Draw:
 
 
 def draw(key: int, settings: SegmentationSettings) -> Draw:
-    def along(axis: str) -> AxisDraw:
-        coin, before, after = rng.uniform(rng.derive(key, axis), 3)
+    *for_axes, shift = rng.uniform(rng.derive(key, "augment"), 7).tolist()
+
+    def along(axis: str, coin: float, before: float, after: float) -> AxisDraw:
         flipped = settings.flips in ("both", axis) and coin < 0.5
         return AxisDraw(flipped, before * settings.max_crop, 1 - after * settings.max_crop)
 
-    (shift,) = rng.uniform(rng.derive(key, "brightness"), 1)
-    return Draw(along("vertical"), along("horizontal"), (2 * shift - 1) * settings.max_brightness)
+    brightness = (2 * shift - 1) * settings.max_brightness
+    return Draw(along("vertical", *for_axes[:3]), along("horizontal", *for_axes[3:]), brightness)
 
 
-def augment(image: Floats, classes: Classes, drawn: Draw, settings: SegmentationSettings) -> tuple[Floats, Classes]:
-    """From the output size to the padded image and its classes. Padding stays 0, and its class is ``IGNORED``."""
+def augment(image: Floats, classes: Classes, drawn: Draw, settings: SegmentationSettings, out: Floats) -> Classes:
+    """Fills ``out`` with the padded image, and returns its centre's classes. Padding stays 0, and is ``IGNORED``."""
     size, margin = settings.output_size, settings.margin
     # A frame of one pixel stands for all the padding, since sampling repeats the edge.
     framed_image = np.zeros((len(image), size + 2, size + 2), np.float32)
@@ -52,6 +53,7 @@ def augment(image: Floats, classes: Classes, drawn: Draw, settings: Segmentation
     framed_classes[1:-1, 1:-1] = classes
 
     grid = [axis.positions(settings.input_size) - (margin - 1) for axis in (drawn.vertical, drawn.horizontal)]
-    sampled = blend(framed_image, *(taps_at(positions, size + 2) for positions in grid))
-    centre = (taps_at(positions[margin : margin + size], size + 2) for positions in grid)
-    return sampled.clip(-1, 1, out=sampled), vote(framed_classes, *centre)
+    rows, columns = (taps_at(positions, size + 2) for positions in grid)
+    blend(framed_image, rows, columns, out)
+    centre = slice(margin, margin + size)
+    return vote(framed_classes, rows.part(centre), columns.part(centre))

@@ -8,10 +8,10 @@ from torch.utils.data import Dataset
 from polyfeed import rng
 from polyfeed.segmentation._example import settings_from
 from polyfeed.segmentation._splits import Data
-from polyfeed.segmentation._stream import Example, open_split
+from polyfeed.segmentation._stream import open_split
 
 
-class SegmentationDataset(Dataset[Example]):
+class SegmentationDataset(Dataset[dict[str, Any]]):
     """``data`` is a data folder, or a tuple of images and masks, each a path or arrays. ``settings`` are the task's
     flags, such as ``augment=True``.
 
@@ -32,6 +32,9 @@ class SegmentationDataset(Dataset[Example]):
     def __len__(self) -> int:
         return len(self._stream.rows)
 
-    def __getitem__(self, index: int) -> Example:
+    def __getitem__(self, index: int) -> dict[str, Any]:
         row = int(self._stream.rows[index])
-        return self._stream.load(row, rng.derive(self._seed, self._stream.name, int(self._epoch), row))
+        key = rng.derive(self._seed, self._stream.name, int(self._epoch), row)
+        batch = self._stream.collate([self._stream.load(row, key)])
+        batch |= batch.pop("net_input") | {"id": batch["id"].tolist()}
+        return {name: values[0] for name, values in batch.items()}

@@ -25,7 +25,7 @@ def resized_image(image: Pixels, settings: SegmentationSettings) -> Floats:
     planes = np.moveaxis(np.atleast_3d(image), 2, 0)[: settings.image_channels].astype(np.float32, order="C")
     planes /= white / 2
     planes -= 1
-    resized = blend(planes, *_taps(image, settings))
+    resized = _resized(planes, settings)
     return resized if len(resized) == settings.image_channels else resized.repeat(settings.image_channels, axis=0)
 
 
@@ -44,7 +44,7 @@ def resized_classes(mask: Pixels, settings: SegmentationSettings) -> tuple[Class
     white = 255 if brightest <= 255 else _DEEPEST
     plain = settings.num_classes == 2 and settings.label_values is None
     if plain and settings.ignore_value is None and brightest > white / 2:
-        (shares,) = blend(mask[None].astype(np.float32, order="C") / white, *_taps(mask, settings))
+        (shares,) = _resized(np.divide(mask[None], white, dtype=np.float32, order="C"), settings)
         return (shares >= 0.5).view(np.uint8), bool(((mask != 0) & (mask != white)).any())
 
     classes = _class_table(settings, white if plain else None).take(mask)
@@ -53,7 +53,7 @@ def resized_classes(mask: Pixels, settings: SegmentationSettings) -> tuple[Class
             f"the mask holds the values {np.unique(mask[classes == _UNKNOWN])[:5].tolist()}, which are none of the "
             f"{settings.num_classes} classes; see --num-classes, --label-values and --ignore-value"
         )
-    return vote(classes.astype(np.uint8, order="C"), *_taps(mask, settings)), False
+    return vote(classes.astype(np.uint8, order="C"), *_taps(mask.shape, settings)), False
 
 
 def as_mask(classes: NDArray[np.integer], settings: SegmentationSettings) -> Pixels:
@@ -77,5 +77,10 @@ def _check_shape(pixels: Pixels, what: str) -> None:
         raise DataError(f"the {what} must have the shape (H, W) or (H, W, 3), not {pixels.shape}")
 
 
-def _taps(pixels: Pixels, settings: SegmentationSettings) -> list[Taps]:
-    return [resizing_taps(side, settings.output_size) for side in pixels.shape[:2]]
+def _resized(planes: Floats, settings: SegmentationSettings) -> Floats:
+    result = np.empty((len(planes), settings.output_size, settings.output_size), np.float32)
+    return blend(planes, *_taps(planes.shape[1:], settings), result)
+
+
+def _taps(size: tuple[int, ...], settings: SegmentationSettings) -> list[Taps]:
+    return [resizing_taps(side, settings.output_size) for side in size]

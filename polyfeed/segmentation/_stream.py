@@ -1,7 +1,7 @@
 """Segmentation as a stream of the loader."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,14 +10,18 @@ from numpy.typing import NDArray
 from polyfeed._faults import SkipBudget
 from polyfeed._images import ImageBudget
 from polyfeed.loading.stream import Batch, Keys, Mixture, Rows
-from polyfeed.segmentation._augment import augment, draw
-from polyfeed.segmentation._example import as_tensor, one_hot, padded
+from polyfeed.segmentation._augment import Draw, draw
+from polyfeed.segmentation._example import render
 from polyfeed.segmentation._pairs import Resized
-from polyfeed.segmentation._settings import IGNORED, SegmentationSettings
+from polyfeed.segmentation._settings import SegmentationSettings
 from polyfeed.segmentation._splits import Data, find_split
 from polyfeed.segmentation._survey import survey
 
-Example = dict[str, Any]
+
+class Example(NamedTuple):
+    id: str
+    resized: Resized
+    drawn: Draw | None
 
 
 class SegmentationStream:
@@ -35,7 +39,7 @@ class SegmentationStream:
         self.rows, self.fingerprint = survey(self.pairs, rows, budget)
         self._kept: dict[int, Resized] = {}
         self._room = (settings.memory_mb << 20) // (settings.output_size**2 * (4 * settings.image_channels + 1))
-        self.load(int(self.rows[0]), 0)  # forked workers inherit the kernels that this loads
+        self.collate([self.load(int(self.rows[0]), 0)])  # forked workers inherit the kernels that this loads
 
     def costs(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
         return self.largest_costs(rows)
@@ -44,22 +48,16 @@ class SegmentationStream:
         return np.ones_like(rows)
 
     def load(self, row: int, key: int) -> Example:
-        settings, resized = self.settings, self._resized(row)
-        image, classes = resized.image, resized.classes
-        if self.augmenting and classes is not None:
-            image, classes = augment(image, classes, draw(key, settings), settings)
-        else:
-            image = padded(image, settings)
-        example = {"id": self.pairs.ids[row], "size": torch.tensor(resized.size), "image": as_tensor(image, settings)}
-        if classes is not None:
-            example["label"] = as_tensor(one_hot(classes, settings.num_classes), settings)
-            example["weight"] = as_tensor((classes != IGNORED).astype(np.float32), settings)
-        return example
+        return Example(self.pairs.ids[row], self._resized(row), draw(key, self.settings) if self.augmenting else None)
 
     def collate(self, examples: Sequence[Example]) -> Batch:
-        stacked = {name: torch.stack([example[name] for example in examples]) for name in examples[0] if name != "id"}
-        ids = np.array([example["id"] for example in examples])
-        return {"id": ids, "net_input": {"image": stacked.pop("image")}} | stacked
+        tensors = render([(resized.image, resized.classes, drawn) for _, resized, drawn in examples], self.settings)
+        return {
+            "id": np.array([example.id for example in examples]),
+            "size": torch.from_numpy(np.array([example.resized.size for example in examples])),
+            "net_input": {"image": tensors.pop("image")},
+            **tensors,
+        }
 
     def _resized(self, row: int) -> Resized:
         """The first ones to come stay. In shuffled passes, no rule for evicting would hit more often."""
