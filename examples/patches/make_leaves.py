@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from polyfeed import rng
 
-IMAGES, DISCS = 40, 1500
+IMAGES, DISCS = 40, 800
 SIDE, OVERSAMPLING = 128, 4
 SMALLEST, LARGEST = 3, 48
 

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from tqdm import tqdm
 
 from polyfeed._files import PathLike
 from polyfeed._images import ImageBudget
 from polyfeed.errors import DataError
-from polyfeed.patches._cache import CachedCodes
 from polyfeed.patches._cutting import Cutter
 from polyfeed.patches._fitting import fit_whitener
 from polyfeed.patches._settings import PatchSettings
@@ -30,6 +28,8 @@ class PatchDataset:
     """
 
     def __init__(self, source: PathLike | Sequence[PathLike], split: str = "train", **settings: Any) -> None:
+        from polyfeed.patches._cache import CachedCodes  # slow to import, and every polyfeed command imports this file
+
         self._settings = chosen = PatchSettings(**settings)
         chosen.check()
         paths = [source] if isinstance(source, str | os.PathLike) else list(source)
@@ -85,6 +85,8 @@ class PatchDataset:
         return fit_whitener(batches, *limits, normalise_channels=settings.normalise_channels)
 
     def _batches(self, total: int, count: int, label: str) -> Iterable[Patches]:
+        from tqdm import tqdm
+
         with tqdm(desc=label, total=count, unit=" patches", unit_scale=True, delay=2) as progress:
             for batch in self._cutter.batches(total, count):
                 yield batch

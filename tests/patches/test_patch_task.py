@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -43,34 +42,44 @@ def test_evaluation_sees_every_patch_once(npy, ranks):
     assert sorted(row for batch in batches for row in batch["id"].tolist()) == list(range(200))
 
 
-def test_fairseq_resumes_to_identical_weights_and_refuses_another_whitener(npy, images, tmp_path, monkeypatch):
-    """Its commands run in this process, which saves their start."""
-    from fairseq.checkpoint_utils import load_model_ensemble_and_task
-    from fairseq_cli.train import cli_main
-
-    flags = f"--task whitened_patches --arch patch_autoencoder --criterion sparse_reconstruction --source {npy}"
-    flags += f" --user-dir {ROOT}/fairseq_user_dir --optimizer adam --lr 0.01 --batch-size 96 --num-workers 0 --cpu"
-    for name, more in {
-        "whole": "--save-interval-updates 3",
-        "parts": f"--restore-file {tmp_path}/whole/checkpoint_1_3.pt",
-    }.items():
-        monkeypatch.setattr(sys, "argv", f"train {flags} --save-dir {tmp_path / name} --max-update 5 {more}".split())
-        cli_main()
-    assert_same(checkpoint(tmp_path / "whole")["model"], checkpoint(tmp_path / "parts")["model"])
-
-    np.save(npy, images[::-1])
-    saved = [str(tmp_path / "whole/checkpoint_last.pt")]
-    with pytest.raises(DataError, match="trained with another whitener"):
-        load_model_ensemble_and_task(saved)
-    (model,), _, task = load_model_ensemble_and_task(saved, {"whitener": str(tmp_path / "whole/whitener.npz")})
-    first = task.whitener.unwhiten(model.filters.detach(), add_mean=False)[0]
-    drawn = np.array(Image.open(tmp_path / "whole/filters.png"))[2:34:4, 2:34:4]
-    np.testing.assert_allclose(drawn, 127.5 * (1 + first / np.abs(first).max()), atol=1)
-
-
-def test_the_example_learns_sparse_codes(tmp_path):
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    """Its folder, and its last line."""
+    out = tmp_path_factory.mktemp("example")
     flags = "--max-update 100 --total-num-update 100 --warmup-updates 5 --batch-size 256 --lr 0.05"
-    last = run(ROOT / "examples/patches/run.sh", tmp_path, TRAIN_FLAGS=flags).splitlines()[-1]
-    error, of_mean, active = map(float, re.findall(r"\d+\.?\d*", last))
-    assert error < 0.2 * of_mean and active < 144 / 2
-    assert (tmp_path / "whitening.png").exists() and (tmp_path / "model/filters.png").exists()
+    return out, run(ROOT / "examples/patches/run.sh", out, TRAIN_FLAGS=f"{flags} --save-interval-updates 97")
+
+
+def test_the_example_learns_sparse_codes(example):
+    out, output = example
+    error, of_mean, active = map(float, re.findall(r"\d+\.?\d*", output.splitlines()[-1]))
+    assert error < 0.2 * of_mean and active < 144 / 2 and (out / "whitening.png").exists()
+
+
+def test_fairseq_resumes_to_identical_weights_from_the_same_images_in_a_file(example, tmp_path):
+    from fairseq.checkpoint_utils import load_checkpoint_to_cpu
+    from fairseq_cli.train import main
+
+    import fairseq_user_dir  # noqa: F401
+
+    out, _ = example
+    np.save(tmp_path / "leaves.npy", np.array([Image.open(out / f"leaves/{number}.png") for number in range(40)]))
+    saved = str(out / "model/checkpoint_1_97.pt")
+    changes = {"restore_file": saved, "save_dir": str(tmp_path), "source": str(tmp_path / "leaves.npy")}
+    main(load_checkpoint_to_cpu(saved, changes)["cfg"])
+    assert_same(checkpoint(out / "model")["model"], checkpoint(tmp_path)["model"])
+
+
+def test_a_checkpoint_needs_its_own_whitener_and_its_filters_are_drawn(example, npy):
+    from fairseq.checkpoint_utils import load_model_ensemble_and_task
+
+    import fairseq_user_dir  # noqa: F401
+
+    folder = example[0] / "model"
+    saved, other = [str(folder / "checkpoint_last.pt")], {"source": str(npy), "patches_per_image": 10}
+    with pytest.raises(DataError, match="trained with another whitener"):
+        load_model_ensemble_and_task(saved, other)
+    (model,), _, task = load_model_ensemble_and_task(saved, other | {"whitener": str(folder / "whitener.npz")})
+    first = task.whitener.unwhiten(model.filters.detach(), add_mean=False)[0]
+    drawn = np.array(Image.open(folder / "filters.png"))[2:34:4, 2:34:4]
+    np.testing.assert_allclose(drawn, 127.5 * (1 + first / np.abs(first).max()), atol=1)

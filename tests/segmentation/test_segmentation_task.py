@@ -3,7 +3,6 @@
 import itertools
 import re
 import shutil
-import sys
 from argparse import Namespace
 
 import numpy as np
@@ -96,40 +95,52 @@ def test_the_loss_and_the_scores_leave_out_what_has_no_weight(stacks):
     assert [scores["dice_0"], scores["dice_1"], scores["dice"]] == pytest.approx([*expected, expected.mean()], abs=1e-4)
 
 
-def test_fairseq_resumes_to_identical_weights_and_predicts_masks(stacks, tmp_path, monkeypatch):
-    """Its commands run in this process, which saves their start."""
-    from fairseq.checkpoint_utils import load_model_ensemble_and_task
-    from fairseq.logging import metrics
-    from fairseq_cli import train, validate
-
-    def call(command, *flags):
-        plugin = [stacks, "--user-dir", ROOT / "fairseq_user_dir", "--task", "image_segmentation", "--cpu"]
-        monkeypatch.setattr(sys, "argv", ["fairseq", *map(str, [*plugin, "--batch-size", 2, *flags])])
-        monkeypatch.setattr(command, "reset_logging", lambda: None, raising=False)
-        command.cli_main()
-        metrics.reset()
-
-    flags = ["--input-size", 28, "--output-size", 20, "--augment", "--label-values", "255,0", "--dtype", "float16"]
-    flags += ["--arch", "unet_tiny", "--unet-width", 2, "--unet-depth", 1, "--criterion", "segmentation_loss"]
-    flags += ["--optimizer", "adam", "--lr", 0.05, "--max-update", 20, "--save-interval", 99, "--disable-validation"]
-    call(train, *flags, "--save-dir", tmp_path / "whole", "--save-interval-updates", 13, "--num-workers", 0)
-    call(train, *flags, "--save-dir", tmp_path / "parts", "--restore-file", tmp_path / "whole/checkpoint_5_13.pt")
-    assert_same(checkpoint(tmp_path / "whole")["model"], checkpoint(tmp_path / "parts")["model"])
-
-    saved = str(tmp_path / "whole/checkpoint_last.pt")
-    with pytest.raises(DataError, match="can only be predicted, with --predictions-dir"):
-        load_model_ensemble_and_task([saved])[2].load_dataset("test")
-    call(validate, "--path", saved, "--valid-subset", "test", "--predictions-dir", tmp_path / "masks")
-    masks = np.array([Image.open(path) for path in sorted((tmp_path / "masks").iterdir())])
-    assert (masks == tifffile.imread(stacks / "train-labels.tif")[:2]).mean() > 0.85
-
-
-def test_the_example_beats_the_best_threshold(tmp_path):
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    """Its folder, and what it printed."""
+    out = tmp_path_factory.mktemp("example")
     smaller = "--input-size 112 --output-size 112 --unet-width 4 --unet-depth 2 --max-crop 0.1"
-    flags = f"{smaller} --max-update 50 --total-num-update 50 --warmup-updates 5 --lr 0.03"
-    output = run(ROOT / "examples/segmentation/run.sh", tmp_path, TRAIN_FLAGS=flags)
+    shorter = "--max-update 50 --total-num-update 50 --warmup-updates 5 --lr 0.03 --save-interval-updates 47"
+    flags = f"{smaller} {shorter} --label-values 0,255 --dtype float16"
+    return out, run(ROOT / "examples/segmentation/run.sh", out, TRAIN_FLAGS=flags)
+
+
+def test_the_example_beats_the_best_threshold(example):
+    out, output = example
     scores = re.findall(r"class \d: Dice (.*); best threshold (.*)", output)
     assert [float(ours) > float(threshold) for ours, threshold in scores] == [True, True]
-    image, mask = (tifffile.imread(tmp_path / f"cells/train-{kind}.tif")[-2:] for kind in ("volume", "labels"))
+    image, mask = (tifffile.imread(out / f"cells/train-{kind}.tif")[-2:] for kind in ("volume", "labels"))
     cuts = (2 * ((image <= cut) & (mask == 0)).sum() / ((image <= cut).sum() + (mask == 0).sum()) for cut in range(256))
     assert float(scores[0][1]) == pytest.approx(max(cuts), abs=1e-3)
+
+
+def saved_config(path, /, **changes):
+    """With it, fairseq's commands run in this process, which saves their start."""
+    from fairseq.checkpoint_utils import load_checkpoint_to_cpu
+
+    import fairseq_user_dir  # noqa: F401
+
+    return load_checkpoint_to_cpu(str(path), changes)["cfg"]
+
+
+def test_fairseq_resumes_to_identical_weights(example, tmp_path):
+    from fairseq_cli.train import main
+
+    saved = example[0] / "model/checkpoint_5_47.pt"
+    main(saved_config(saved, restore_file=str(saved), save_dir=str(tmp_path), num_workers=1, predictions_dir=None))
+    assert_same(checkpoint(example[0] / "model")["model"], checkpoint(tmp_path)["model"])
+
+
+def test_fairseq_validate_predicts_images_that_have_no_masks(example, tmp_path, monkeypatch):
+    from fairseq_cli import validate
+
+    out, saved = example[0], example[0] / "model/checkpoint_last.pt"
+    tifffile.imwrite(tmp_path / "test-volume.tif", tifffile.imread(out / "cells/train-volume.tif")[-2:])
+    monkeypatch.setattr(validate, "reset_logging", lambda: None)
+    cfg = saved_config(saved, path=str(saved), valid_subset="test")
+    with pytest.raises(DataError, match="can only be predicted, with --predictions-dir"):
+        validate.main(cfg, Namespace(predictions_dir=None))
+    validate.main(cfg, Namespace(data=str(tmp_path), predictions_dir=str(tmp_path / "masks")))
+    ours, in_training = ([np.array(Image.open(path)) for path in sorted(f.glob("masks/*"))] for f in (tmp_path, out))
+    assert_same(ours, in_training)
+    assert ours[0].shape == (256, 256) and np.unique(ours).tolist() == [0, 255]
