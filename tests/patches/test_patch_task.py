@@ -44,10 +44,10 @@ def test_evaluation_sees_every_patch_once(npy, ranks):
 
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
-    """Its folder, and its last line."""
+    """Its folder, and what it printed."""
     out = tmp_path_factory.mktemp("example")
-    flags = "--max-update 100 --total-num-update 100 --warmup-updates 5 --batch-size 256 --lr 0.05"
-    return out, run(ROOT / "examples/patches/run.sh", out, TRAIN_FLAGS=f"{flags} --save-interval-updates 97")
+    flags = "--max-update 200 --total-num-update 200 --warmup-updates 5 --batch-size 256 --lr 0.05"
+    return out, run(ROOT / "examples/patches/run.sh", out, TRAIN_FLAGS=f"{flags} --save-interval-updates 197")
 
 
 def test_the_example_learns_sparse_codes(example):
@@ -64,7 +64,7 @@ def test_fairseq_resumes_to_identical_weights_from_the_same_images_in_a_file(exa
 
     out, _ = example
     np.save(tmp_path / "leaves.npy", np.array([Image.open(out / f"leaves/{number}.png") for number in range(40)]))
-    saved = str(out / "model/checkpoint_1_97.pt")
+    saved = str(out / "model/checkpoint_1_197.pt")
     changes = {"restore_file": saved, "save_dir": str(tmp_path), "source": str(tmp_path / "leaves.npy")}
     main(load_checkpoint_to_cpu(saved, changes)["cfg"])
     assert_same(checkpoint(out / "model")["model"], checkpoint(tmp_path)["model"])
