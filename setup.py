@@ -52,7 +52,10 @@ setup(
         "fairseq": ["editdistance", "fairseq==0.12.2"],  # the first is for its own --scoring wer
         "codecs": ["av>=12"],
         "landmarks": ["google-crc32c>=1.5", "protobuf>=4.22", "pyarrow>=15"],
+        "patches": [],  # these two need only Pillow, which the core has
+        "segmentation": [],
         "test": [
+            "av>=12",
             "hypothesis",
             "import-linter",
             "kaldi-native-fbank",
@@ -63,6 +66,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "tifffile",
             "transformers",
             "types-PyYAML",
             "types-tqdm",

@@ -4,7 +4,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # An environment of the user's own is left alone, unless the checkout has one.
 if [[ -d $ROOT/.venv ]] || ! command -v polyfeed > /dev/null || ! command -v fairseq-train > /dev/null; then
-  "$ROOT/scripts/install.sh"
+  "$ROOT/scripts/install.sh" "fairseq${EXTRAS:+,$EXTRAS}"
   export PATH="$ROOT/.venv/bin:$PATH"
 fi
 mkdir -p "$OUT"

@@ -10,7 +10,7 @@ import importlib.util, sys
 
 needed = ("torch", "polyfeed_repairs", "fairseq", "pytest", "xdist", "hypothesis", "lhotse", "torchaudio")
 if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
-    sys.exit(f"{sys.executable} lacks {', '.join(missing)}: run scripts/install.sh fairseq,test where there is a network")
+    sys.exit(f"{sys.executable} lacks {', '.join(missing)}: run scripts/install.sh fairseq,landmarks,test where there is a network")
 import torch
 
 if not torch.cuda.is_available():

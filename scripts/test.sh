@@ -2,7 +2,7 @@
 # Installs what is missing, then runs the linters, the type checker and the tests. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-scripts/install.sh fairseq,test
+scripts/install.sh fairseq,landmarks,test
 export PATH="$PWD/.venv/bin:$PATH"
 ruff check .
 ruff format --check .
