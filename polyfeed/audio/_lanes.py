@@ -129,6 +129,14 @@ def maximum(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def reverse(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.shuffle_vector(args[0], args[0], _ints(range(LANES)[::-1]))
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
 def load_transposed(typing: Any, array: Any, index: Any, stride: Any) -> Any:
     """Eight vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
     half_vector = ir.VectorType(ir.FloatType(), LANES // 2)
