@@ -60,10 +60,6 @@ def as_uniform(keys: NDArray[np.uint64]) -> NDArray[np.float64]:
     return (keys >> np.uint64(11)) * 2.0**-53
 
 
-def one_uniform(key: int) -> float:
-    return (key >> 11) * 2.0**-53
-
-
 def uniform(key: int, count: int) -> NDArray[np.float64]:
     """``as_uniform(derive_each(key, range(count)))``"""
     return uniform_rows(np.array([int(key) & _MASK], np.uint64), count)[0]

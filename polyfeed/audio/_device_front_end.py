@@ -8,19 +8,16 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from polyfeed import rng
 from polyfeed._files import PathLike
 from polyfeed.audio import _device_ops as ops
 from polyfeed.audio._cmvn import GlobalCmvn, UtteranceCmvn
 from polyfeed.audio._config import read_feature_config
 from polyfeed.audio._fbank import SILENCE
-from polyfeed.audio._front_end import FrontEnd
+from polyfeed.audio._front_end import FrontEnd, Integers
 from polyfeed.audio._spec_augment import SpecAugment
-from polyfeed.audio._speed import MOST_PHASES, changed_length, check_factor, simple_fraction
+from polyfeed.audio._speed import MOST_PHASES, check_factor, simple_fraction
 from polyfeed.audio._wave import FULL_SCALE
 from polyfeed.errors import DataError
-
-Integers = NDArray[np.int64]
 
 
 class DeviceFrontEnd(nn.Module):
@@ -125,15 +122,11 @@ class BatchedFrontEnd:
             return torch.where(ops.within(given["stacked"], width)[..., None], features, 0), given["stacked"]
 
     def _decide(self, lengths: Integers, keys: NDArray[np.uint64]) -> dict[Any, Integers]:
-        front_end, speeds = self._front_end, self._front_end.speeds_for(keys)
-        samples = changed_length(lengths, speeds)
-        frames = front_end.options.frame_count(samples)
+        speeds, samples, frames, augments = self._front_end.decide(lengths, keys)
         decided: dict[Any, Integers] = {speed: np.flatnonzero(speeds == speed) for speed in self._ratios}
-        for number, transform in enumerate(front_end.config.transforms):
-            if isinstance(transform, SpecAugment):
-                own_keys = rng.derive_from_each(rng.derive_from_each(keys, "transform"), number)
-                decided["augment", number] = transform.decide(own_keys, frames, front_end.config.bins)
-        return decided | {"input": lengths, "samples": samples, "frames": frames, "stacked": frames // front_end.stack}
+        decided |= {("augment", number): each for number, each in augments.items()}
+        stacked = frames // self._front_end.stack
+        return decided | {"input": lengths, "samples": samples, "frames": frames, "stacked": stacked}
 
     def _at_speed_and_full_scale(
         self, waves: Tensor, width: int, given: dict[Any, Tensor], tables: dict[Any, Tensor]

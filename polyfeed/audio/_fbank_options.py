@@ -64,6 +64,10 @@ class FbankOptions:
                 f"below {self.sample_frequency / 2} Hz"
             )
 
+    def __hash__(self) -> int:
+        """Tables are looked up by their options for every clip."""
+        return hash((self.sample_frequency, self.num_mel_bins, self.frame_length, self.window_type))
+
     @cached_property
     def window_size(self) -> int:
         return int(self.sample_frequency * self.frame_length * 0.001)

@@ -1,8 +1,10 @@
 """The whole way from a file to a model's input."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +17,11 @@ from polyfeed.audio._corruption import Corruption
 from polyfeed.audio._decode import read
 from polyfeed.audio._fbank import normalised_fbank
 from polyfeed.audio._fbank_options import FbankOptions
+from polyfeed.audio._spec_augment import SpecAugment
 from polyfeed.audio._speed import change_speed, changed_length
 from polyfeed.audio._wave import Samples, Wave, as_wave
+
+Integers = NDArray[np.int64]
 
 _USUAL = FbankOptions()
 
@@ -26,17 +31,21 @@ def features(path: PathLike, speed: float = 1.0) -> Features:
     return normalised_fbank(change_speed(read(path, 16000), speed), _USUAL)
 
 
-@dataclass(frozen=True)
-class Deferred:
-    """Audio whose features the device will make."""
+class Deferred(NamedTuple):
+    """A clip whose features are made with those of its batch, by a worker or on the device."""
 
+    front_end: "FrontEnd"
     samples: Samples
     key: int
-    length: int  # of those features
-    split: str
 
-    def __len__(self) -> int:
-        return self.length
+
+class Decisions(NamedTuple):
+    """All that is drawn for a batch, and the lengths that follow."""
+
+    speeds: NDArray[np.float64]
+    samples: Integers  # after the speed change
+    frames: Integers  # before stacking
+    augments: dict[int, Integers]  # by the transform's place in the list
 
 
 @dataclass(frozen=True)
@@ -67,25 +76,48 @@ class FrontEnd:
         """The number of stacked frames that a clip will have."""
         return self.options.frame_count(changed_length(samples, speed)) // self.stack
 
-    def __call__(self, samples: Samples, key: int) -> Features | Deferred:
-        if self.deferred_split is None:
-            return self.features(samples, key)
-        length = int(self.length(len(samples), self._speed_for(key)))
-        return Deferred(self._corrupted(samples, key), key, length, self.deferred_split)
+    def defer(self, samples: Samples, key: int) -> Deferred:
+        return Deferred(self, self._corrupted(samples, key), key)
 
-    def features(self, samples: Samples, key: int) -> Features:
+    def decide(self, lengths: Integers, keys: NDArray[np.uint64]) -> Decisions:
+        speeds = self.speeds_for(keys)
+        samples = changed_length(lengths, speeds)
+        frames, own_keys = self.options.frame_count(samples), rng.derive_from_each(keys, "transform")
+        augments = {
+            number: transform.decide(rng.derive_from_each(own_keys, number), frames, self.config.bins)
+            for number, transform in enumerate(self.config.transforms)
+            if isinstance(transform, SpecAugment)
+        }
+        return Decisions(speeds, samples, frames, augments)
+
+    def fill(self, rows: Sequence[Features], clips: Sequence[Deferred], decided: Decisions) -> None:
+        """Writes what calling gives for each clip to the start of its row, and zeros after it.
+
+        Between two kernels the interpreter finds nothing of its own in the caches, so all else is done beforehand.
+        """
+        for place, (row, clip, speed) in enumerate(zip(rows, clips, decided.speeds.tolist(), strict=True)):
+            frames = normalised_fbank(change_speed(clip.samples, speed), self.options)
+            for number, transform in enumerate(self.config.transforms):
+                if isinstance(transform, SpecAugment):
+                    frames = transform.apply(frames, decided.augments[number][place])
+                else:
+                    frames = transform(frames, 0)  # no other transform draws
+            frames = self._stacked(frames)
+            row[: len(frames)], row[len(frames) :] = frames, 0
+
+    def __call__(self, samples: Samples, key: int) -> Features:
         """(length, width)"""
         return self.from_features(normalised_fbank(self.heard(samples, key), self.options), key)
 
     def heard(self, samples: Samples, key: int) -> Wave:
         """The audio that the features are of."""
-        return change_speed(self._corrupted(samples, key), self._speed_for(key))
+        return change_speed(self._corrupted(samples, key), self.speeds_for(np.array([key], np.uint64))[0])
 
     def from_features(self, frames: Features, key: int) -> Features:
         """The transforms and the stacking. May overwrite ``frames``."""
         for number, transform in enumerate(self.config.transforms):
             frames = transform(frames, rng.derive(key, "transform", number))
-        return frames[: len(frames) - len(frames) % self.stack].reshape(-1, self.width)
+        return self._stacked(frames)
 
     def warm_up(self) -> None:
         """Compiles or loads the kernels, so that forked workers inherit them."""
@@ -96,8 +128,8 @@ class FrontEnd:
                 silence = normalised_fbank(change_speed(second, speed), self.options)
             self.from_features(silence, 0)
 
-    def _speed_for(self, key: int) -> float:
-        return self.speeds[int(rng.one_uniform(rng.derive(key, "speed")) * len(self.speeds))]
+    def _stacked(self, frames: Features) -> Features:
+        return frames[: len(frames) - len(frames) % self.stack].reshape(-1, self.width)
 
     def _corrupted(self, samples: Samples, key: int) -> Samples:
         return self.corruption(samples, rng.derive(key, "corruption")) if self.corruption else samples

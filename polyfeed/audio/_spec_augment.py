@@ -26,9 +26,11 @@ class SpecAugment:
     def __call__(self, features: Features, key: int) -> Features:
         """May overwrite ``features``."""
         frames, bins = features.shape
-        (decided,) = self.decide(np.array([key], np.uint64), np.array([frames]), bins)
+        return self.apply(features, self.decide(np.array([key], np.uint64), np.array([frames]), bins)[0])
+
+    def apply(self, features: Features, decided: NDArray[np.int64]) -> Features:
         fill = np.nan if self.mask_value is None else float(self.mask_value)
-        return _apply(np.require(features, np.float32, ["C", "W"]), decided, self.freq_mask_N, fill)
+        return _apply(np.ascontiguousarray(features, np.float32), decided, self.freq_mask_N, fill)
 
     def decide(self, keys: NDArray[np.uint64], frames: NDArray[np.int64], bins: int) -> NDArray[np.int64]:
         """(clips, 1 + masks, 2): the warp's pivot and where it moves to, then the start and end of each frequency

@@ -38,23 +38,22 @@ class Layout:
 
 
 def collate(examples: Sequence[Example], layout: Layout) -> Batch:
-    """``constraint_masks`` leaves as (1, 1, V), and a deferred ``fbank`` as (B, T, 0) beside its ``audio``;
+    """``constraint_masks`` leaves as (1, 1, V), and for the device front end ``fbank`` as (B, T, 0) beside its ``audio``;
     :func:`finish_on_device` completes both."""
     size = len(examples)
-    frames: list[Any] = [example.fbank for example in examples]
-    deferred = isinstance(frames[0], Deferred)
+    fbank, fbank_length, for_the_device = _features([example.fbank for example in examples])
     phones = [example.phones for example in examples]
     phone_items, phone_lengths = pad_right(phones, PAD), lengths(phones)
     target, previous = _decoder_tokens([example.tokens for example in examples])
-    batch = {
+    return {
         "id": np.array([example.id for example in examples]),
         "nsentences": size,
         "ntokens": sum(len(example.tokens) + 1 for example in examples if example.tokens is not None),
         "net_input": {
             "src_tokens": torch.from_numpy(np.tile(layout.prompt, (size, 1))),
             "src_lengths": torch.full((size,), len(layout.prompt)),
-            "fbank": torch.empty(size, max(map(len, frames)), 0) if deferred else pad_right(frames, 0),
-            "fbank_length": lengths(frames),
+            "fbank": fbank,
+            "fbank_length": fbank_length,
             "fbank_masks": torch.full((size,), layout.stream != "text"),
             "phone_items": phone_items,
             "phone_lengths": phone_lengths,
@@ -69,8 +68,8 @@ def collate(examples: Sequence[Example], layout: Layout) -> Batch:
         "ctc_outputs": phone_items,
         "ctc_output_lengths": phone_lengths,
         "constraint_masks": None if layout.allowed is None else torch.tensor(layout.allowed).view(1, 1, -1),
+        **for_the_device,
     }
-    return batch | {"audio": _deferred_audio(frames)} if deferred else batch
 
 
 def _decoder_tokens(rows: Sequence[Ids | None]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -85,14 +84,28 @@ def _decoder_tokens(rows: Sequence[Ids | None]) -> tuple[torch.Tensor, torch.Ten
     return torch.from_numpy(target), torch.from_numpy(previous)
 
 
-def _deferred_audio(clips: Sequence[Deferred]) -> dict[str, Any]:
-    """fairseq moves tensors to the device, and leaves arrays on the host."""
-    return {
-        "waves": for_transport([clip.samples for clip in clips]),
-        "lengths": np.array([len(clip.samples) for clip in clips]),
-        "keys": np.array([clip.key for clip in clips], np.uint64),
-        "split": clips[0].split,
-    }
+def _features(sounds: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor, Batch]:
+    """``fbank``, its lengths, and the entries that the device needs to make it."""
+    places = [place for place, sound in enumerate(sounds) if isinstance(sound, Deferred)]
+    if not places:
+        return pad_right(sounds, 0), lengths(sounds), {}
+    clips = [sounds[place] for place in places]
+    front_end, keys = clips[0].front_end, np.array([clip.key for clip in clips], np.uint64)
+    samples = np.array([len(clip.samples) for clip in clips])
+    decided = front_end.decide(samples, keys)
+    frames = lengths(sounds).numpy()
+    frames[places] = decided.frames // front_end.stack
+    if front_end.deferred_split is not None:
+        # fairseq moves tensors to the device, and leaves arrays on the host.
+        audio = {"waves": for_transport([clip.samples for clip in clips]), "lengths": samples, "keys": keys}
+        placeholder = torch.empty(len(clips), frames.max(), 0)
+        return placeholder, torch.from_numpy(frames), {"audio": audio | {"split": front_end.deferred_split}}
+    fbank = np.empty((len(sounds), frames.max(), front_end.width), np.float32)
+    front_end.fill([fbank[place] for place in places], clips, decided)
+    for row, sound in zip(fbank, sounds, strict=True):
+        if not isinstance(sound, Deferred):  # stored features
+            row[: len(sound)], row[len(sound) :] = sound, 0
+    return torch.from_numpy(fbank), torch.from_numpy(frames), {}
 
 
 def finish_on_device(

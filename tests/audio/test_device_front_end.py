@@ -33,7 +33,7 @@ def configs(tmp_path_factory):
 def compare(module, front_end, waves, keys, device, padding=0, extra=0, mean=1e-4):
     batch = pad_right([*waves, np.zeros(max(map(len, waves)) + extra, waves[0].dtype)], padding)[:-1]
     features, lengths = module(batch.to(device), list(map(len, waves)), keys)
-    expected = [front_end.features(wave, key) for wave, key in zip(waves, keys, strict=True)]
+    expected = [front_end(wave, key) for wave, key in zip(waves, keys, strict=True)]
     assert lengths.tolist() == list(map(len, expected)) and features.dtype == torch.float32
     assert features.device.type == lengths.device.type == device
     error = (features.cpu() - pad_right(expected, 0)).abs().unflatten(2, (front_end.stack, -1))
