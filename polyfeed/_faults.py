@@ -1,7 +1,8 @@
 """The two ways that a row is left out, neither of them silent: skipped as bad, or filtered by a limit."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,12 +36,18 @@ class SkipBudget:
             logger.warning("skipped bad row %d of at most %d: %s", len(self.skipped), self.limit, fault)
 
 
+def name_some(count: int, names: Iterable[str]) -> str:
+    """The first few of ``count`` names."""
+    return ", ".join(islice(names, _LISTED)) + f" and {count - _LISTED:,} more" * (count > _LISTED)
+
+
 def filter_rows(rows: NDArray[np.int64], keep: NDArray[np.bool_], source: str, reason: str) -> NDArray[np.int64]:
     """Says how many rows go. Losing most of them means that the limit is wrong, and is an error."""
     dropped = len(rows) - int(keep.sum())
     message = f"{source}: {dropped:,} of {len(rows):,} rows {reason}"
     if 2 * dropped > len(rows):
         raise DataError(f"{message}; raise that limit")
-    if dropped:
-        logger.warning("%s and are left out", message)
+    if not dropped:
+        return rows  # no copy, so that ranks go on sharing them
+    logger.warning("%s and are left out", message)
     return rows[keep]

@@ -1,6 +1,8 @@
 """Reading small files, and writing files whole or not at all."""
 
+import codecs
 import errno
+import glob
 import logging
 import os
 import time
@@ -23,6 +25,7 @@ Result = TypeVar("Result")
 
 RETRY_WAITS = (0.1, 0.5, 2.0)  # seconds before each further try
 _PASSING = (errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNRESET, errno.EHOSTDOWN)
+_MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")  # UTF-32's mark begins with UTF-16's
 
 
 def retrying(path: PathLike, read: Callable[[], Result]) -> Result:
@@ -38,15 +41,23 @@ def retrying(path: PathLike, read: Callable[[], Result]) -> Result:
     return read()
 
 
+def marked_encoding(head: bytes) -> str | None:
+    """The encoding that a file's first bytes give away. Decoding leaves the byte-order mark in the text."""
+    return next((name for name in _MARKED if head.startswith(codecs.encode("\ufeff", name))), None)
+
+
 def read_text(path: PathLike) -> str:
-    """A UTF-8 file's text, without a byte-order mark and with LF line ends."""
+    """A file's text, with LF line ends. It is UTF-8, unless a byte-order mark says otherwise."""
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        data = retrying(path, Path(path).read_bytes)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}") from None
+    encoding = marked_encoding(data) or "utf-8"
+    try:
+        return data.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise RowError(path, line, "not UTF-8 text; save the file as UTF-8") from None
+        line = data[: error.start].decode(encoding).count("\n") + 1
+        raise RowError(path, line, f"not {encoding.upper()} text; save the file as UTF-8") from None
 
 
 def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
@@ -57,9 +68,13 @@ def read_lines(path: PathLike) -> Iterator[tuple[int, str]]:
 
 def read_arrays(path: PathLike, names: tuple[str, ...], newest_version: int) -> dict[str, NDArray[Any]]:
     """The named arrays of an .npz file. One with no ``version`` counts as version 1."""
-    try:
+
+    def read() -> dict[str, NDArray[Any]]:
         with np.load(path) as archive:
-            arrays = dict(archive)
+            return dict(archive)
+
+    try:
+        arrays = retrying(path, read)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}") from None
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
@@ -83,7 +98,16 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        error.filename = error.filename or os.fspath(target)  # a full disk names no file
+        raise
     finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(path: Path) -> None:
+    """Those that a killed ``atomic_write`` left. The caller must know that none is running."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         partial.unlink(missing_ok=True)
 
 

@@ -1,6 +1,5 @@
 """``masked_audio_pretraining``"""
 
-import os
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -11,12 +10,12 @@ from omegaconf import II, MISSING
 from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset
 from polyfeed._flags import flag
 from polyfeed.masked_audio.settings import MaskedAudioSettings
-from polyfeed.masked_audio.stream import open_split
+from polyfeed.masked_audio.stream import find_split, open_split
 
 
 @dataclass
 class MaskedAudioConfig(LoaderConfig, MaskedAudioSettings):
-    data: str = flag(MISSING, "folder with a manifest for each split, such as train.tsv and valid.tsv")
+    data: str = flag(MISSING, "folder with a manifest for each split, such as train.tsv, valid.jsonl or dev-clean/")
     train_subset: str = II("dataset.train_subset")
 
 
@@ -31,8 +30,8 @@ class MaskedAudioTask(LoaderTask):
         self.completed = self.settings.completed()
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        path = os.path.join(self.cfg.data, f"{split}.tsv")
-        self.datasets[split] = MixtureDataset(open_split(self.settings, path, split == self.cfg.train_subset), seed=0)
+        mixture = open_split(self.settings, find_split(self.cfg.data, split), split == self.cfg.train_subset)
+        self.datasets[split] = MixtureDataset(mixture, seed=0)
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
         return sample | {"net_input": sample["net_input"] | {"source": sample["net_input"]["source"].to(dtype)}}

@@ -48,7 +48,7 @@ class _Reader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise RowError(path, line, f"not valid YAML: {error.problem}") from None
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, ValueError, RecursionError) as error:  # such as a date that is none
             raise DataError(f"{path}: not valid YAML: {error}") from None
 
     def config(self, split: str) -> FeatureConfig:
@@ -56,6 +56,11 @@ class _Reader:
         bins = self.values.get("input_feat_per_channel", 80)
         if type(bins) is not int or bins < 1:
             self.fail(("input_feat_per_channel",), f"input_feat_per_channel must be a positive integer, not {bins!r}")
+        # Also the sections that this split does not use, so that a slip shows before another split needs them.
+        self.section(("global_cmvn",), ("stats_npz_path",))
+        self.numbers("utterance_cmvn", UtteranceCmvn)
+        self.numbers("specaugment", SpecAugment)
+        self.warn_of_repeated_keys(self.tree)
         return FeatureConfig(bins, tuple(self.transform(name, bins) for name in self.names_for(split)))
 
     def fail(self, keys: tuple[Any, ...], cause: str) -> NoReturn:
@@ -65,6 +70,15 @@ class _Reader:
                 if key_node.value == str(key):
                     line, node = key_node.start_mark.line + 1, value_node
         raise RowError(self.path, line, cause)
+
+    def warn_of_repeated_keys(self, node: yaml.Node | None, depth: int = 2) -> None:
+        seen = set()
+        for key, value in node.value if isinstance(node, yaml.MappingNode) and depth else ():
+            if key.value in seen:
+                message = "%s, line %d: %r is repeated, and only the last counts"
+                logger.warning(message, self.path, key.start_mark.line + 1, key.value)
+            seen.add(key.value)
+            self.warn_of_repeated_keys(value, depth - 1)
 
     def section(self, keys: tuple[str, ...], known: Collection[str] | None) -> dict[str, Any]:
         section = (self.values.get(keys[0]) or {}) if keys else self.values
@@ -79,7 +93,7 @@ class _Reader:
         heading = next((name for name in _LISTS if name in self.values), _LISTS[0])
         lists = self.section((heading,), None)
         for key, names in lists.items():
-            if str(key).startswith("_") and key not in ("_train", "_eval"):
+            if _is_misspelt_split(str(key)):
                 self.fail((heading, key), _unknown("key", key, ("_train", "_eval")))
             if not isinstance(names, list | None):
                 self.fail((heading, key), f"expected a list of transforms, not {names!r}")
@@ -127,6 +141,13 @@ class _Reader:
         if len(found) > 1:
             self.fail(keys, f"{name} is both in the working folder and beside this file; give its full path")
         return found.pop()
+
+
+def _is_misspelt_split(key: str) -> bool:
+    """Any other key may be a split's own name."""
+    if key.startswith("_"):
+        return key not in ("_train", "_eval")
+    return not key.startswith("train") and bool(difflib.get_close_matches(key.lower(), ["train"], cutoff=0.8))
 
 
 def _unknown(kind: str, name: object, known: Collection[str]) -> str:

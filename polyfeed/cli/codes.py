@@ -9,22 +9,25 @@ from polyfeed.errors import DataError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--codebook", required=True, help="codebook.npz from polyfeed prepare")
-    parser.add_argument("--audio-data", required=True, help="TSV of id and audio path")
+    parser.add_argument("--audio-data", required=True, help="manifest of audio, or several: a,b")
     parser.add_argument("--out", required=True, help="new TSV of id, audio path and codes")
-    add_task_flags(parser, "audio_selected_cols", "audio_root", "max_bad_rows")
+    add_task_flags(parser, "audio_selected_cols", "audio_root", "manifest_encoding", "max_bad_rows")
 
 
 def run(args: argparse.Namespace) -> None:
     from polyfeed._faults import SkipBudget
     from polyfeed.manifest import open_manifest
+    from polyfeed.manifest._corpora import unweighted_paths
     from polyfeed.speech.codebook import Codebook
     from polyfeed.speech.corpus import Clips, write_codes
 
     if os.path.exists(args.out):
         raise DataError(f"{args.out} exists; choose another --out")
     codebook = Codebook.load(args.codebook)
-    manifest = open_manifest(
-        args.audio_data, fields=("id", "audio", "codes"), columns=args.audio_selected_cols, audio_root=args.audio_root
-    )
-    write_codes(Clips(manifest, codebook.front_end(), SkipBudget(args.max_bad_rows)), codebook, args.out)
+    options = {"columns": args.audio_selected_cols, "audio_root": args.audio_root, "encoding": args.manifest_encoding}
+    manifests = [
+        open_manifest(path, fields=("id", "audio", "codes"), **options) for path in unweighted_paths(args.audio_data)
+    ]
+    budget = SkipBudget(args.max_bad_rows)
+    write_codes([Clips(manifest, codebook.front_end(), budget) for manifest in manifests], codebook, args.out)
     print(f"Wrote {args.out}")

@@ -1,9 +1,42 @@
-"""convert"""
+"""Write manifests of any format as one UTF-8 TSV with a header and full audio paths."""
 
 import argparse
+import os
+
+from polyfeed.cli._arguments import add_task_flags
+from polyfeed.errors import DataError
+
+_FIELD_CHOICES = ("id,audio,text", "id,text", "id,audio", "id,audio,codes", "id,audio,text,codes")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None: ...
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("manifests", nargs="+", metavar="MANIFEST", help="a manifest or a corpus's folder")
+    add("--out", required=True, help="the new TSV")
+    add(
+        "--fields", choices=_FIELD_CHOICES, metavar="FIELDS", help=f"{' or '.join(_FIELD_CHOICES)} (default: all found)"
+    )
+    add("--selected-cols", help="zero-based columns of --fields in a table, such as 0,2")
+    add_task_flags(parser, "audio_root", "manifest_encoding", "max_bad_rows")
 
 
-def run(args: argparse.Namespace) -> None: ...
+def run(args: argparse.Namespace) -> None:
+    from polyfeed._faults import SkipBudget
+    from polyfeed.manifest import Manifest, open_manifest
+    from polyfeed.manifest._convert import open_with_all_it_has, write_tsv
+    from polyfeed.manifest._corpora import unweighted_paths
+
+    if os.path.exists(args.out):
+        raise DataError(f"{args.out} exists; choose another --out")
+    if args.selected_cols and not args.fields:
+        raise DataError("--selected-cols needs --fields, to say what those columns hold")
+
+    def open_one(path: str) -> Manifest:
+        if not args.fields:
+            return open_with_all_it_has(path, args.audio_root, args.manifest_encoding)
+        options = {"columns": args.selected_cols, "audio_root": args.audio_root, "encoding": args.manifest_encoding}
+        return open_manifest(path, fields=args.fields.split(","), **options)
+
+    manifests = [open_one(path) for paths in args.manifests for path in unweighted_paths(paths)]
+    count, fields = write_tsv(manifests, args.out, SkipBudget(args.max_bad_rows))
+    print(f"Wrote {count:,} rows of {', '.join(fields)} to {args.out}")

@@ -4,9 +4,12 @@ A plan depends on the data, the limits, the seed and the number of the pass, and
 Checkpoints point into plans: a change to what is computed here needs a new ``loader.STATE_VERSION`` and a migration.
 """
 
+import logging
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,14 +17,18 @@ from numpy.typing import NDArray
 
 from polyfeed import rng
 from polyfeed._faults import filter_rows
+from polyfeed.loading.blend import Blend
 from polyfeed.loading.packing import Limits, pack, spread
-from polyfeed.loading.stream import Keys, Mixture, Rows, Stream
+from polyfeed.loading.stream import Keys, Mixture, Revertible, Rows, Stream
+
+logger = logging.getLogger(__name__)
 
 Step = list[tuple[Rows, Keys]]  # one entry per stream
 
 # Lengths are blurred by up to this share before sorting, so that batch mates change from pass to pass.
 # It costs half as much padding.
 LENGTH_BLUR = 0.02
+_BLOCK = 1 << 16  # rows whose intermediate arrays stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,20 @@ class Plan:
         return [(s.rows[slice(*s.spans[step])], s.keys[slice(*s.spans[step])]) for s in self.schedules]
 
 
+def _blockwise(compute: Callable[..., NDArray[Any]], *arrays: NDArray[Any]) -> NDArray[Any]:
+    """``compute(*arrays)``, for one that works row by row, with little memory beside the result."""
+    first = compute(*(array[:_BLOCK] for array in arrays))
+    result = np.empty(len(arrays[0]), first.dtype)
+    result[:_BLOCK] = first
+    for start in range(_BLOCK, len(result), _BLOCK):
+        result[start : start + _BLOCK] = compute(*(array[start : start + _BLOCK] for array in arrays))
+    return result
+
+
+def _joined(pieces: list[NDArray[Any]], dtype: type) -> NDArray[Any]:
+    return pieces[0] if len(pieces) == 1 else np.concatenate([np.zeros(0, dtype), *pieces])
+
+
 class Planner:
     def __init__(self, mixture: Mixture, limits: Limits, seed: int) -> None:
         self.mixture, self.limits, self.seed = mixture, limits, seed
@@ -57,6 +78,16 @@ class Planner:
             "limits": asdict(self.limits),
         }
 
+    def follow(self, saved: dict[str, Any]) -> None:
+        """Given a saved ``fingerprint``, lets each stream that it does not fit try an earlier release's reading."""
+        for place, stream in enumerate(self.mixture.streams):
+            wanted = saved["data"].get(stream.name, stream.fingerprint)
+            if wanted != stream.fingerprint and isinstance(stream, Revertible) and stream.revert(wanted):
+                logger.warning(
+                    "%s: read as by the release that began this run, so that it goes on exactly", stream.source
+                )
+                self._rows[place], self._recent = self._rows_that_fit(stream), {}
+
     def __getitem__(self, number: int) -> Plan:
         """The plan of a pass, counted from 1."""
         if number not in self._recent:
@@ -69,18 +100,28 @@ class Planner:
         limit = self.limits.max_tokens
         if limit is None or not self.mixture.training:
             return stream.rows
-        fits = stream.largest_costs(stream.rows) <= limit
+        if isinstance(stream, Blend):  # a limit must not take most of any one corpus
+            parts = zip(stream.parts, stream.starts, strict=True)
+            return np.concatenate([self._rows_that_fit(part) + start for part, start in parts])
+        fits = _blockwise(lambda rows: stream.largest_costs(rows) <= limit, stream.rows)
         return filter_rows(stream.rows, fits, stream.source, f"are longer than --max-tokens {limit}")
+
+    def _longest_first(self, stream: Stream, rows: Rows, keys: Keys) -> tuple[Rows, Keys, NDArray[np.int64]]:
+        def rank(costs: NDArray[np.int64], keys: Keys) -> NDArray[Any]:
+            blur = LENGTH_BLUR * rng.as_uniform(rng.derive_from_each(keys, "blur")) if self.mixture.training else 0
+            return -costs * (1 + blur)
+
+        costs = _blockwise(stream.costs, rows, keys)
+        order = np.argsort(_blockwise(rank, costs, keys), kind="stable")
+        costs = costs[order]
+        return rows[order], keys[order], costs
 
     def _plan(self, number: int) -> Plan:
         drawn = []
         for stream, usable, share in zip(self.mixture.streams, self._rows, self._shares, strict=True):
-            per_pass = share * len(self._rows[0])
-            rows, keys = self._draw(stream, usable, math.ceil(per_pass * (number - 1)), math.ceil(per_pass * number))
-            costs = stream.costs(rows, keys)
-            blur = LENGTH_BLUR * rng.as_uniform(rng.derive_from_each(keys, "blur")) if self.mixture.training else 0
-            order = np.argsort(-costs * (1 + blur), kind="stable")
-            drawn.append((rows[order], keys[order], costs[order], pack(costs[order], self.limits)))
+            rows, keys = self._rows_of_pass(stream, usable, share * len(self._rows[0]), number)
+            rows, keys, costs = self._longest_first(stream, rows, keys)
+            drawn.append((rows, keys, costs, pack(costs, self.limits)))
 
         steps = max(len(bounds) - 1 for *_, bounds in drawn)
         schedules = []
@@ -94,15 +135,25 @@ class Planner:
             schedules.append(_Schedule(rows, keys, spans))
         return Plan(schedules)
 
-    def _draw(self, stream: Stream, usable: Rows, start: int, end: int) -> tuple[Rows, Keys]:
+    def _rows_of_pass(self, stream: Stream, usable: Rows, per_pass: Fraction, number: int) -> tuple[Rows, Keys]:
+        """Each corpus of a weighted stream has a run of its own, and gives its share."""
+        pools = [(usable, per_pass)]
+        if isinstance(stream, Blend) and stream.shares:
+            parts = np.split(usable, np.searchsorted(usable, stream.starts[1:]))
+            pools = [(part, per_pass * share) for part, share in zip(parts, stream.shares, strict=True)]
+        laps = [
+            lap
+            for pool, count in pools
+            for lap in self._draw(stream, pool, math.ceil(count * (number - 1)), math.ceil(count * number))
+        ]
+        return _joined([rows for rows, _ in laps], np.int64), _joined([keys for _, keys in laps], np.uint64)
+
+    def _draw(self, stream: Stream, usable: Rows, start: int, end: int) -> Iterator[tuple[Rows, Keys]]:
         """A stretch of the stream's endless run of permutations."""
-        rows, keys = [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)]
         for lap in range(start // len(usable), -(-end // len(usable))):
             lap_key = rng.derive(self.seed, stream.name, lap)
             first, last = max(start - lap * len(usable), 0), min(end - lap * len(usable), len(usable))
-            if last - first == len(usable):
-                rows.append(usable)  # the order within a pass comes later
-            else:
-                rows.append(usable[rng.permutation(rng.derive(lap_key, "lap"), len(usable))[first:last]])
-            keys.append(rng.derive_each(lap_key, rows[-1]))
-        return np.concatenate(rows), np.concatenate(keys)
+            rows = usable  # the order within a pass comes later
+            if last - first < len(usable):
+                rows = usable[rng.permutation(rng.derive(lap_key, "lap"), len(usable))[first:last]]
+            yield rows, _blockwise(partial(rng.derive_each, lap_key), rows)

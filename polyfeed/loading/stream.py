@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ class Stream(Protocol):
     fingerprint: str  # changes with the data, or with a setting that changes costs
 
     def costs(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
-        """Exactly what ``load`` will give for these keys."""
+        """What ``load`` will give for these keys: exactly, unless lengths are taken as a manifest states them."""
 
     def largest_costs(self, rows: Rows) -> NDArray[np.int64]:
         """The most that any key gives."""
@@ -33,6 +33,12 @@ class Stream(Protocol):
         """One example. Every draw comes from ``key``. A bad row raises ``RowError``."""
 
     def collate(self, examples: Sequence[Any]) -> Batch: ...
+
+
+@runtime_checkable
+class Revertible(Protocol):
+    def revert(self, fingerprint: str) -> bool:
+        """Goes over to the way an earlier release read its rows, if that gives this fingerprint."""
 
 
 def only_batch(batches: Mapping[str, Batch]) -> Batch:

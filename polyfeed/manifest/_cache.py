@@ -18,17 +18,17 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from polyfeed._files import atomic_write
+from polyfeed._files import atomic_write, remove_partial_files
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
 _ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
 class Table:
-    values: NDArray[np.int64]  # (rows, columns)
+    values: NDArray[np.int64]  # of two dimensions
     notes: Any = None  # anything that JSON holds
 
 
@@ -43,6 +43,7 @@ class CacheEntry:
     def __init__(self, identity: list[Any], stamp: list[int]) -> None:
         name = hashlib.blake2b(json.dumps(identity).encode(), digest_size=16).hexdigest()
         self.path = cache_folder() / f"{name}.index"
+        self.annex = self.path.with_suffix(".rows")  # for a file that is built along with the table
         self.stamp = [_VERSION, *stamp]
 
     def get(self, build: Callable[[], Table], still_true: Callable[[Table], bool] = lambda _: True) -> Table:
@@ -59,6 +60,8 @@ class CacheEntry:
             with suppress(OSError, NotImplementedError):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(self.path.with_suffix(".lock")))
+                remove_partial_files(self.path)
+                remove_partial_files(self.annex)
             if table := usable():
                 return table
             table = build()
@@ -66,6 +69,7 @@ class CacheEntry:
                 self._write(table)
             except OSError as error:
                 logger.warning("cannot keep an index in %s (%s); set POLYFEED_CACHE", self.path.parent, error.strerror)
+                return table  # an older file that may still be there is not to be trusted
             return self._read() or table
 
     def drop(self) -> None:

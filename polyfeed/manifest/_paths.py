@@ -1,19 +1,35 @@
-"""Where a manifest's relative audio paths start."""
+"""What an audio path looks like, and where a manifest's relative ones start."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 from polyfeed.errors import RowError
 
+AUDIO_SUFFIXES = "wav|flac|mp3|ogg|oga|opus|sph|wv1|m4a|mp4|aac|webm|wma|amr|aif|aiff|au|caf|w64|rf64"
+_STRETCH = r":\d+:\d+$"
+_AUDIO_FILE = re.compile(rf"\.({AUDIO_SUFFIXES}|npy)$|{_STRETCH}", re.IGNORECASE)
 
-def choose_audio_folder(manifest: str, samples: Iterable[tuple[int, str]]) -> str:
-    """The working folder (MMSpeech's rule) or the manifest's own, whichever holds more of the sampled (line, path)."""
-    folders = [os.path.dirname(os.path.abspath(manifest)), os.getcwd()]
-    hits = [0, 0]
+
+def looks_like_audio(cell: str) -> bool:
+    return bool(_AUDIO_FILE.search(cell))
+
+
+def usual_folders(manifest: str) -> list[str]:
+    """The manifest's own, and the working folder, which is MMSpeech's rule."""
+    own = os.path.abspath(manifest)
+    return [own if os.path.isdir(own) else os.path.dirname(own), os.getcwd()]
+
+
+def choose_audio_folder(manifest: str, folders: Sequence[str], samples: Iterable[tuple[int, str]]) -> str:
+    """The first of those that hold the most of the sampled (line, path)."""
+    hits = [0] * len(folders)
     for line, path in samples:
-        candidates = [os.path.join(folder, path) for folder in folders]
-        found = [os.path.isfile(candidate) for candidate in candidates]
-        if all(found) and not os.path.samefile(*candidates):
-            raise RowError(manifest, line, f"{path} could be {' or '.join(candidates)}; choose with --audio-root")
-        hits = [count + hit for count, hit in zip(hits, found, strict=True)]
-    return folders[hits[1] > hits[0]]
+        if os.path.isabs(path):
+            continue
+        candidates = [os.path.join(folder, re.sub(_STRETCH, "", path)) for folder in folders]
+        found = list(filter(os.path.isfile, candidates))
+        if other := next((each for each in found if not os.path.samefile(each, found[0])), None):
+            raise RowError(manifest, line, f"{path} could be {found[0]} or {other}; choose with --audio-root")
+        hits = [count + (candidate in found) for count, candidate in zip(hits, candidates, strict=True)]
+    return folders[hits.index(max(hits))]

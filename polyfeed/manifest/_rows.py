@@ -1,18 +1,12 @@
 """What every manifest is, whatever its format: rows by index."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, overload
 
 import numpy as np
 
 from polyfeed.errors import RowError
-from polyfeed.manifest._lines import Lines
-
-_SAMPLED_ROWS = 64
-
-NumberedCells = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -28,16 +22,14 @@ class Row:
     end: float | None = None
     channel: int | None = None  # from 0; otherwise all are averaged
     duration: float | None = None  # in seconds, where the manifest states it
+    samples: int | None = field(default=None, compare=False)  # a wav2vec manifest's count, at the file's own rate
 
 
 class Manifest(Sequence[Row]):
     """Made by :func:`open_manifest`. Reading a malformed row raises ``RowError``."""
 
-    def __init__(self, lines: Lines, first: int) -> None:
-        self.path, self._lines, self._first = lines.path, lines, first
-
-    def __len__(self) -> int:
-        return len(self._lines) - self._first
+    path: str  # the file that line numbers refer to
+    _fields: tuple[str, ...]  # the attributes of Row that it has a column for, of those that it reads
 
     @overload
     def __getitem__(self, index: int) -> Row: ...
@@ -45,28 +37,49 @@ class Manifest(Sequence[Row]):
     def __getitem__(self, index: slice) -> list[Row]: ...
     def __getitem__(self, index: int | slice) -> Row | list[Row]:
         if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        return self._row(*self._cells(range(len(self))[index]))
+            return [self._row(each) for each in range(len(self))[index]]
+        return self._row(range(len(self))[index])
 
-    def _row(self, line: int, cells: list[str]) -> Row:
-        raise NotImplementedError
-
-    def _choices(self) -> list[Any]:
-        """What decides the rows, beside the file."""
+    def _row(self, index: int) -> Row:
         raise NotImplementedError
 
     def _source(self) -> tuple[list[Any], list[int]]:
         """What the rows are of, and a stamp that changes with the file."""
-        return [self._lines.real_path, *self._choices()], self._lines.stamp
+        raise NotImplementedError
 
     def _line(self, index: int) -> int:
-        return self._lines.number(index + self._first)
+        raise NotImplementedError
 
-    def _cells(self, index: int) -> NumberedCells:
-        cells = self._lines[index + self._first].rstrip(" \t").split("\t")
-        return self._line(index), [cell.strip(" ") for cell in cells]
+    def _fault(self, index: int, cause: str) -> RowError:
+        """Rows that share a line, as in a JSON array, are told apart, so that each is logged and counted."""
+        line = self._line(index)
+        shared = any(self._line(other) == line for other in (index - 1, index + 1) if 0 <= other < len(self))
+        return RowError(f"{self.path}, row {index + 1}" if shared else self.path, line, cause)
 
-    def _sample(self) -> Iterator[NumberedCells]:
-        for index in np.unique(np.linspace(0, len(self) - 1, min(len(self), _SAMPLED_ROWS)).astype(np.int64)).tolist():
-            with suppress(RowError):  # it is reported when the row is read
-                yield self._cells(index)
+
+def evenly_spaced(total: int, count: int) -> list[int]:
+    return np.unique(np.linspace(0, total - 1, min(total, count)).astype(np.int64)).tolist()
+
+
+class Sample(Manifest):
+    """Evenly spaced rows of another manifest."""
+
+    def __init__(self, whole: Manifest, count: int) -> None:
+        self.path, self._fields = whole.path, whole._fields
+        self._whole, self._indices = whole, evenly_spaced(len(whole), count)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def _row(self, index: int) -> Row:
+        return self._whole[self._indices[index]]
+
+    def _source(self) -> tuple[list[Any], list[int]]:
+        identity, stamp = self._whole._source()
+        return [*identity, "sample", len(self)], stamp
+
+    def _line(self, index: int) -> int:
+        return self._whole._line(self._indices[index])
+
+    def _fault(self, index: int, cause: str) -> RowError:
+        return self._whole._fault(self._indices[index], cause)

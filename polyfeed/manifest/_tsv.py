@@ -1,97 +1,85 @@
-"""Tab-separated manifests: MMSpeech's, with no header and no quoting, or with a header that names the columns."""
+"""Rows from tab-separated lines. Every other format is copied into such lines, and then read here too."""
 
 import os
-import re
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from polyfeed._files import PathLike
 from polyfeed.errors import DataError, RowError
+from polyfeed.manifest import _cells
+from polyfeed.manifest._commands import audio_source
+from polyfeed.manifest._headings import TIMING
+from polyfeed.manifest._layout import Layout, sample_cells, split_cells
 from polyfeed.manifest._lines import Lines
-from polyfeed.manifest._paths import choose_audio_folder
-from polyfeed.manifest._rows import Manifest, NumberedCells, Row
+from polyfeed.manifest._paths import choose_audio_folder, usual_folders
+from polyfeed.manifest._request import FIELDS, OPTIONAL, Request
+from polyfeed.manifest._rows import Manifest, Row
 
-HEADINGS = {
-    **dict.fromkeys(("id", "utt_id", "speech_id"), "id"),
-    **dict.fromkeys(("path", "audio", "audio_path", "wav"), "audio"),
-    **dict.fromkeys(("text", "transcript", "sentence"), "text"),
-    **dict.fromkeys(("codes", "code"), "codes"),
-}
-_OPTIONAL = "codes"
-_AUDIO_FILE = re.compile(r"\.(wav|flac|mp3|ogg|opus|sph|m4a)$", re.IGNORECASE)
-
-
-def _headings(lines: Lines) -> list[str | None]:
-    """The field that each column holds, or nothing where the first line is no header."""
-    with suppress(RowError, IndexError):  # it is reported as a row
-        fields = [HEADINGS.get(cell.strip().lower()) for cell in lines[0].split("\t")]
-        if len(set(fields) - {None}) >= 2:
-            return fields
-    return []
+COLUMNS = (*FIELDS, *TIMING, "samples")  # in the order of Row
 
 
 class TsvManifest(Manifest):
-    def __init__(self, lines: Lines, fields: Sequence[str], columns: str | None, audio_root: PathLike | None) -> None:
-        headings = _headings(lines)
-        super().__init__(lines, first=1 if headings else 0)
-        if len(self) == 0:
-            raise DataError(f"{self.path}: " + ("has a header and no rows" if headings else "has no rows"))
-        sample = list(self._sample())
-        if sample and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for _, cells in sample for cell in cells):
-            raise RowError(self.path, sample[0][0], "every cell is in quotes; save the file without quoting")
-        widths = Counter(len(cells) for _, cells in sample)
-        self._width = len(headings) or max(widths, key=widths.__getitem__, default=len(fields))
-        self._columns = self._choose_columns(fields, columns, headings or self._usual_layout(fields, sample))
-        self._width = max(self._width, *(column + 1 for column in self._columns.values()))
-        if audio_root is not None or "audio" not in self._columns:
-            self._audio_folder = os.path.abspath(audio_root) if audio_root else ""
+    """``root`` is a folder that the manifest itself puts before its paths; the caller's ``audio_root`` replaces it."""
+
+    def __init__(self, lines: Lines, layout: Layout, request: Request, root: str = "") -> None:
+        self.path, self._lines, self._layout, self._verbatim = lines.path, lines, layout, request.verbatim
+        self._length = len(lines) - layout.first
+        columns = layout.columns
+        self._fields = tuple(field for field in COLUMNS if field in columns or field == "id")
+        self._required = [(field, columns[field]) for field in FIELDS if field in columns and field != OPTIONAL]
+        self._places = [columns.get(field, -1) for field in COLUMNS]
+        self._timed = not columns.keys().isdisjoint(TIMING)
+        self._audio_folder = os.path.join(self._find_audio(request, root), "") if "audio" in columns else ""
+
+    def __len__(self) -> int:
+        return self._length
+
+    def _line(self, index: int) -> int:
+        return self._lines.number(index + self._layout.first)
+
+    def _source(self) -> tuple[list[Any], list[int]]:
+        return [*self._lines.identity, vars(self._layout), self._audio_folder, self._verbatim], self._lines.stamp
+
+    def _row(self, index: int) -> Row:
+        try:
+            line, text = self._lines.numbered(index + self._layout.first)
+        except RowError as error:
+            raise self._fault(index, error.cause) from None
+        cells = split_cells(text)
+        if '"' in text and not self._verbatim:
+            cells = list(map(_cells.unquoted, cells))
+        try:
+            return self._from_cells(line, cells)
+        except DataError as error:
+            raise self._fault(index, str(error)) from None
+
+    def _from_cells(self, line: int, cells: list[str]) -> Row:
+        layout, count = self._layout, len(cells)
+        if count > layout.width:
+            raise DataError(f"{count} columns where other rows have {layout.width}; a stray tab or separator?")
+        for field, column in self._required:
+            if column >= count or not cells[column]:
+                hint = "; cells must be separated by tabs" if count == 1 else ""
+                raise DataError(f"no {field} in column {column} (counting from 0){hint}")
+        name, audio, text, codes, *timed, samples = [cells[at] if 0 <= at < count else "" for at in self._places]
+        start, end, channel, duration = 0.0, None, None, None
+        if self._timed:
+            start, end, channel, duration = _cells.timing(*timed, duration_ends="end" not in layout.columns)
+        if not name:
+            # Read as text, the segments of one recording have nothing but their lines to tell them apart.
+            name = _cells.id_from_path(audio, start) if audio else str(line)
+        if audio:
+            if audio[-1] == "|" or "://" in audio:
+                audio, channel = audio_source(audio, channel)
+            audio = audio if audio[0] == "/" else self._audio_folder + audio
+        return Row(line, name, audio, text, codes, start, end, channel, duration, int(samples) if samples else None)
+
+    def _find_audio(self, request: Request, root: str) -> str:
+        if request.audio_root is not None:
+            folders = [os.path.abspath(request.audio_root)]
         else:
-            column = self._columns["audio"]
-            paths = ((line, cells[column]) for line, cells in sample if column < len(cells))
-            self._audio_folder = choose_audio_folder(self.path, paths)
-
-    def _row(self, line: int, cells: list[str]) -> Row:
-        if len(cells) > self._width:
-            raise RowError(self.path, line, f"{len(cells)} columns where other rows have {self._width}; a stray tab?")
-        values: dict[str, Any] = {}
-        for field, column in self._columns.items():
-            values[field] = cells[column] if column < len(cells) else ""
-            if not values[field] and field != _OPTIONAL:
-                hint = "; cells must be separated by tabs" if len(cells) == 1 else ""
-                raise RowError(self.path, line, f"no {field} in column {column} (counting from 0){hint}")
-        if "audio" in values:
-            values["audio"] = os.path.join(self._audio_folder, values["audio"])
-        return Row(line, **values)
-
-    def _choices(self) -> list[Any]:
-        return [self._columns, self._audio_folder]
-
-    def _usual_layout(self, fields: Sequence[str], sample: list[NumberedCells]) -> list[str | None]:
-        """Lets a file of id, path and transcript serve as text, where its middle column is plainly audio."""
-        paths = [cells[1] for _, cells in sample if len(cells) == 3]
-        is_pairs = self._width == 3 and all(_AUDIO_FILE.search(path) for path in paths)
-        return ["id", "audio", "text"] if is_pairs and set(fields) == {"id", "text"} else []
-
-    def _choose_columns(self, fields: Sequence[str], chosen: str | None, headings: list[str | None]) -> dict[str, int]:
-        required = [field for field in fields if field != _OPTIONAL]
-        wanted = ", ".join(fields)
-        if chosen:
-            if not re.fullmatch(r"\s*\d+\s*(,\s*\d+\s*)*", chosen):
-                raise DataError(f"{self.path}: the selected columns must be numbers such as 0,2, not {chosen!r}")
-            numbers = [int(number) for number in chosen.split(",")]
-            if not len(required) <= len(numbers) <= len(fields):
-                raise DataError(f"{self.path}: the selected columns {chosen} do not match the fields {wanted}")
-            return dict(zip(fields, numbers, strict=False))
-        line = self._lines.number(0)
-        if headings:
-            for field in fields:
-                if headings.count(field) > 1 or (field in required and field not in headings):
-                    names = " or ".join(name for name, meaning in HEADINGS.items() if meaning == field)
-                    raise RowError(self.path, line, f"the header must have exactly one column named {names}")
-            return {field: headings.index(field) for field in fields if field in headings}
-        if self._width > len(fields):
-            cause = f"{self._width} columns for the fields {wanted}; add a header or use the --*-selected-cols flag"
-            raise RowError(self.path, line, cause)
-        return {field: column for column, field in enumerate(fields)}
+            folders = [os.path.abspath(os.path.join(folder, root)) for folder in usual_folders(self.path)]
+        if self._layout.subfolder:
+            folders.append(os.path.join(folders[0], self._layout.subfolder))
+        column = self._layout.columns["audio"]
+        sample = sample_cells(self._lines, self._layout.first) if len(folders) > 1 else []
+        paths = ((line, cells[column]) for line, cells in sample if column < len(cells))
+        return choose_audio_folder(self.path, folders, paths)

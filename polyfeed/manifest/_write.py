@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 
+from polyfeed.manifest._cells import quoted
 from polyfeed.manifest._rows import Row
 
-_BREAKS = str.maketrans("\t\r\n", "   ")
+
+def _columns(fields: Sequence[str]) -> Sequence[str]:
+    """Where a header has a start and a duration and no end, a reader takes the duration for the segment's."""
+    return [*fields, "end"] if "start" in fields and "duration" in fields and "end" not in fields else fields
 
 
 def header_line(fields: Sequence[str]) -> str:
     """``fields`` are attributes of ``Row``."""
-    return "\t".join(fields) + "\n"
+    return "\t".join(_columns(fields)) + "\n"
 
 
 def row_line(row: Row, fields: Sequence[str]) -> str:
-    values = (getattr(row, field) for field in fields)
-    return "\t".join("" if value is None else str(value).translate(_BREAKS) for value in values) + "\n"
+    values = (getattr(row, field) for field in _columns(fields))
+    return "\t".join(["" if v is None else quoted(v) if isinstance(v, str) else str(v) for v in values]) + "\n"

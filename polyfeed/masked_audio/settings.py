@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Optional
 
 from polyfeed._flags import flag, require_flag
+from polyfeed.manifest._request import ENCODING_HELP, MAX_MEASURED_ROWS, MEASURED_HELP
 
 # What a flag left unset is, from the recipes of wav2vec 2.0, data2vec 2.0 and EAT.
 _FRAMES = {"cell_frames": 1, "num_mel_bins": 80, "inverse_mask": 0}
@@ -22,6 +23,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 @dataclass
 class MaskedAudioSettings:
     audio_root: Optional[str] = flag(None, "folder of the audio, in place of the manifest's own")
+    manifest_encoding: Optional[str] = flag(None, ENCODING_HELP)
+    max_measured_rows: int = flag(MAX_MEASURED_ROWS, MEASURED_HELP)
     max_bad_rows: int = flag(0, "skip up to this many bad rows of a split, logging each, before stopping")
 
     sample_rate: int = flag(16000, "in Hz; all audio is resampled to it")
@@ -56,7 +59,8 @@ class MaskedAudioSettings:
         for name in ("mask_prob", "mask_share", "mask_prob_adjust"):
             require(name, 0 <= (getattr(done, name) or 0) <= 1, "from 0 to 1")
         require("sample_rate", done.sample_rate >= 1000, "in Hz, and at least 1000")
-        require("max_bad_rows", done.max_bad_rows >= 0, "at least 0")
+        for name in ("max_bad_rows", "max_measured_rows"):
+            require(name, getattr(done, name) >= 0, "at least 0")
         require("norm_std", done.norm_std > 0, "positive")
         require("inverse_mask", done.inverse_mask in (0, 1), "0 or 1")
         require("target_length", done.target_length % done.cell_frames == 0, f"a multiple of {done.cell_frames} frames")

@@ -1,9 +1,8 @@
-"""Whole-corpus passes over text and audio, with progress bars."""
+"""Whole-corpus passes over text and audio, on all cores, with progress bars."""
 
-import os
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,30 +10,49 @@ from tqdm import tqdm
 
 from polyfeed import rng
 from polyfeed._faults import SkipBudget
-from polyfeed._files import PathLike, atomic_write
-from polyfeed._row_audio import read_row
+from polyfeed._files import PathLike, Result, atomic_write
+from polyfeed._indexed_audio import IndexedAudio, features_of
+from polyfeed._parallel import ordered_map
 from polyfeed.audio._cmvn import Features
 from polyfeed.audio._front_end import FrontEnd
-from polyfeed.errors import DataError, RowError
+from polyfeed.errors import RowError
 from polyfeed.loading.stream import Rows
 from polyfeed.manifest import Manifest, Row
-from polyfeed.manifest._index import RowIndex
+from polyfeed.manifest._index import require_distinct_ids
+from polyfeed.manifest._request import MAX_MEASURED_ROWS
+from polyfeed.manifest._write import header_line, row_line
 from polyfeed.speech.codebook import Codebook
-from polyfeed.speech.streams import usable_samples
 from polyfeed.text.normalise import normalise
 
-_THREADS = min(os.cpu_count() or 1, 16)
+_TEXTS_AT_ONCE, _CLIPS_AT_ONCE = 2048, 16
+
+
+def _each_row(
+    work: Callable[[int], Result], rows: Rows, at_once: int, label: str, budget: SkipBudget
+) -> Iterator[Result]:
+    """In order, without the bad rows, which are charged to ``budget``."""
+
+    def attempt(row: int) -> Result | RowError:
+        try:
+            return work(row)
+        except RowError as fault:
+            return fault
+
+    chunks = (rows[start : start + at_once].tolist() for start in range(0, len(rows), at_once))
+    with tqdm(desc=label, total=len(rows), unit=" rows") as progress, threadpool_limits(1):
+        for results in ordered_map(lambda chunk: list(map(attempt, chunk)), chunks):
+            budget.spend([result for result in results if isinstance(result, RowError)])
+            yield from (result for result in results if not isinstance(result, RowError))
+            progress.update(len(results))
 
 
 def normalised_texts(manifests: Sequence[Manifest], lang: str, budget: SkipBudget) -> Iterator[str]:
-    with tqdm(desc="vocabulary", total=sum(map(len, manifests)), unit=" rows") as progress:
-        for manifest in manifests:
-            for index in range(len(manifest)):
-                try:
-                    yield normalise(manifest[index].text, lang)
-                except RowError as fault:
-                    budget.spend([fault])
-                progress.update()
+    for manifest in manifests:
+
+        def read(row: int, manifest: Manifest = manifest) -> str:
+            return normalise(manifest[row].text, lang)
+
+        yield from _each_row(read, np.arange(len(manifest)), _TEXTS_AT_ONCE, "vocabulary", budget)
 
 
 class Clips:
@@ -42,36 +60,37 @@ class Clips:
 
     def __init__(self, manifest: Manifest, front_end: FrontEnd, budget: SkipBudget) -> None:
         self.manifest, self.front_end, self.budget = manifest, front_end, budget
-        index = RowIndex(
-            manifest, ["samples"], lambda row: [usable_samples(row, front_end)], [front_end.sample_rate], budget
-        )
-        self.rows = index.rows
+        self.audio = IndexedAudio(manifest, front_end, budget)
+        self.rows = self.audio.index.rows
 
     def sample(self, count: int) -> Rows:
         return np.sort(self.rows[rng.permutation(0, len(self.rows))[:count]])
 
-    def features(self, rows: Rows, label: str) -> Iterator[tuple[Row, Features]]:
-        """In order. Decoding and the kernels release the interpreter's lock, so threads use all cores."""
+    def map(self, use: Callable[[Row, Features], Any], rows: Rows, label: str) -> Iterator[Any]:
+        """``use`` runs in forks. It is given each row with its real duration, and its features."""
 
-        def read(entry: Row) -> Features:
-            return self.front_end(read_row(entry, self.front_end.sample_rate), 0)
+        def work(number: int) -> Any:
+            row = self.manifest[number]
+            sound = self.audio.load(number, row)
+            duration = len(sound) / self.front_end.sample_rate if sound.ndim == 1 else None
+            return use(replace(row, duration=duration), features_of(self.front_end, sound, 0))
 
         self.front_end.warm_up()
-        pending: deque[tuple[Row, Future[Features]]] = deque()
-        with ThreadPoolExecutor(_THREADS) as threads, threadpool_limits(1):
-            for done, row in enumerate(tqdm(rows.tolist(), label, unit=" clips"), 1):
-                entry = self.manifest[row]
-                pending.append((entry, threads.submit(read, entry)))
-                while len(pending) > (4 * _THREADS if done < len(rows) else 0):
-                    entry, result = pending.popleft()
-                    try:
-                        yield entry, result.result()
-                    except DataError as error:
-                        self.budget.spend([RowError(self.manifest.path, entry.line, str(error))])
+        return _each_row(work, rows, _CLIPS_AT_ONCE, label, self.budget)
 
 
-def write_codes(clips: Clips, codebook: Codebook, path: PathLike) -> None:
-    """A TSV of id, full audio path and codes, in MMSpeech's form."""
+def write_codes(clip_sets: Sequence[Clips], codebook: Codebook, path: PathLike) -> None:
+    """A TSV of id, full audio path and codes, in MMSpeech's form. Segments and channels need more columns and so a
+    header, as do the durations that spare a large corpus from being measured again."""
+    require_distinct_ids([clips.audio.index for clips in clip_sets])
+    more = [name for name in ("start", "end", "channel") if any(name in clips.manifest._fields for clips in clip_sets)]
+    more += ["duration"] * (sum(len(clips.rows) for clips in clip_sets) > MAX_MEASURED_ROWS)
+    fields = ["id", "audio", "codes", *more]
+
+    def line(row: Row, frames: Features) -> bytes:
+        return row_line(replace(row, codes=",".join(map(str, codebook.encode(frames).tolist()))), fields).encode()
+
     with atomic_write(path) as file:
-        for row, frames in clips.features(clips.rows, "audio codes"):
-            file.write(f"{row.id}\t{row.audio}\t{','.join(map(str, codebook.encode(frames).tolist()))}\n".encode())
+        file.write(header_line(fields).encode() if more else b"")
+        for clips in clip_sets:
+            file.writelines(clips.map(line, clips.rows, "audio codes"))

@@ -19,6 +19,7 @@ from polyfeed.audio._config import FeatureConfig
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
 from polyfeed.manifest import Manifest, open_manifest
+from polyfeed.manifest._corpora import Corpus, join_corpora, split_corpora
 from polyfeed.speech.codebook import Codebook, pool
 from polyfeed.speech.corpus import Clips, normalised_texts, write_codes
 from polyfeed.speech.streams import AUDIO_PROMPT, PHONE_PROMPT
@@ -61,6 +62,7 @@ class Preparation:
     audio_data: str | None
     audio_selected_cols: str | None
     audio_root: str | None
+    manifest_encoding: str | None
     max_bad_rows: int
     bpe: str | None
     bpe_dir: str | None
@@ -80,14 +82,18 @@ def prepare(job: Preparation) -> Path:
     pairs = _open(job, "speech_text", ("id", "audio", "text"))
     text = _open(job, "text", ("id", "text"))
     audio = _open(job, "audio", ("id", "audio", "codes"))
-    texts, sounds = [m for m in (pairs, text) if m], [m for m in (audio, pairs) if m]
+    texts, sounds = [*pairs, *text], [*audio, *pairs]
     if not (texts and sounds):
         raise DataError("prepare needs text and audio: give --speech-text-data, or --text-data and --audio-data")
 
     bpe = job.bpe or ("bert" if job.lang == "zh" else "gpt2")
     vocabulary_files = [] if job.bpe_dir else [*tokeniser_class(bpe).files, "dict.txt"]
     phone_files = [] if job.phone_dict_path else ["phones.txt"]
-    names = [*vocabulary_files, *phone_files, "cmvn.npz", "fbank.yaml", "codebook.npz", "audio_codes.tsv", FLAGS_FILE]
+    # One file of codes for each corpus, so that each keeps its ids and its weight.
+    uncoded = split_corpora(job.audio_data or str(job.speech_text_data))
+    code_files = [f"audio_codes{f'.{number + 1}' * (number > 0)}.tsv" for number in range(len(uncoded))]
+    coded = [Corpus(str(out / name), corpus.weight) for name, corpus in zip(code_files, uncoded, strict=True)]
+    names = [*vocabulary_files, *phone_files, "cmvn.npz", "fbank.yaml", "codebook.npz", *code_files, FLAGS_FILE]
     _refuse_to_replace([out / name for name in names], [m.path for m in texts + sounds], job.overwrite)
     phones = phonemiser(job.lang, job.text2phone_path).inventory() + ["<mask>"] * bool(job.text2phone_path)
     front_end = FrontEnd(job.sample_rate, FeatureConfig(job.num_mel_bins))
@@ -97,8 +103,7 @@ def prepare(job: Preparation) -> Path:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as partial:
         work = Path(partial)
         if vocabulary_files:
-            lines = itertools.chain([AUDIO_PROMPT, PHONE_PROMPT], normalised_texts(texts, job.lang, budget))
-            tokeniser_class(bpe).learn((f" {line}" for line in lines), job.vocab_size, work)
+            _learn_vocabulary(texts, job, bpe, budget, work)
         if phone_files:
             write_symbols(work / "phones.txt", phones, Counter(phones))
         cmvn, pooled = _statistics(clip_sets, job.frames_per_code)
@@ -106,16 +111,32 @@ def prepare(job: Preparation) -> Path:
         write_text(work / "fbank.yaml", _YAML.format(bins=job.num_mel_bins, freq_mask=job.num_mel_bins // 4))
         codebook = Codebook.fit(pooled, job.audio_code_dict_size, cmvn, job.sample_rate, job.frames_per_code)
         codebook.save(work / "codebook.npz")
-        write_codes(clip_sets[0], codebook, work / "audio_codes.tsv")
-        write_text(work / FLAGS_FILE, _task_flags(job, out, bpe))
+        for clips, name in zip(clip_sets, code_files, strict=False):
+            write_codes([clips], codebook, work / name)
+        write_text(work / FLAGS_FILE, _task_flags(job, out, bpe, coded))
+        # The flags go first and come last, so that a kill in between leaves nothing that points at a mix of two runs.
+        (out / FLAGS_FILE).unlink(missing_ok=True)
         for name in names:
             (work / name).replace(out / name)
     return out / FLAGS_FILE
 
 
-def _open(job: Preparation, stream: str, fields: tuple[str, ...]) -> Manifest | None:
-    path, columns = getattr(job, f"{stream}_data"), getattr(job, f"{stream}_selected_cols")
-    return open_manifest(path, fields=fields, columns=columns, audio_root=job.audio_root) if path else None
+def _open(job: Preparation, stream: str, fields: tuple[str, ...]) -> list[Manifest]:
+    paths, columns = getattr(job, f"{stream}_data"), getattr(job, f"{stream}_selected_cols")
+    return [
+        open_manifest(path, fields=fields, columns=columns, audio_root=job.audio_root, encoding=job.manifest_encoding)
+        for path, _ in (split_corpora(paths) if paths else ())
+    ]
+
+
+def _learn_vocabulary(texts: list[Manifest], job: Preparation, bpe: str, budget: SkipBudget, work: Path) -> None:
+    # Through a file, since the trainer asks for its lines from threads of its own, where no fork is safe.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=work) as file:
+        lines = itertools.chain([AUDIO_PROMPT, PHONE_PROMPT], normalised_texts(texts, job.lang, budget))
+        file.writelines(f" {line}\n" for line in lines)
+        file.seek(0)
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")  # its default; left unsaid, every later fork warns
+        tokeniser_class(bpe).learn((line[:-1] for line in file), job.vocab_size, work)
 
 
 def _refuse_to_replace(outputs: list[Path], inputs: list[str], overwrite: bool) -> None:
@@ -135,7 +156,7 @@ def _statistics(clip_sets: list[Clips], frames_per_code: int) -> tuple[GlobalCmv
 
     def utterances() -> Iterator[Features]:
         for clips, rows in zip(clip_sets, samples, strict=True):
-            for _, frames in clips.features(rows, "statistics"):
+            for frames in clips.map(lambda _, frames: frames, rows, "statistics"):
                 points = pool(frames, frames_per_code)
                 pooled.append(points[rng.permutation(len(pooled), len(points))[:frames_per_clip]])
                 yield frames
@@ -145,9 +166,12 @@ def _statistics(clip_sets: list[Clips], frames_per_code: int) -> tuple[GlobalCmv
     return GlobalCmvn.fit(utterances()), np.concatenate(pooled)
 
 
-def _task_flags(job: Preparation, out: Path, bpe: str) -> str:
+def _task_flags(job: Preparation, out: Path, bpe: str, coded: list[Corpus]) -> str:
     def full(path: str | None) -> str | None:
         return path and os.path.abspath(path)
+
+    def manifests(paths: str | None) -> str | None:
+        return paths and join_corpora([Corpus(os.path.abspath(path), weight) for path, weight in split_corpora(paths)])
 
     # Transcripts serve as text where there is no other.
     text_columns = job.text_selected_cols
@@ -164,12 +188,13 @@ def _task_flags(job: Preparation, out: Path, bpe: str) -> str:
         "audio_code_dict_size": job.audio_code_dict_size,
         "code_dict_size": 0,
         "num_bins": 0,
-        "text_data": full(job.text_data or job.speech_text_data),
+        "text_data": manifests(job.text_data or job.speech_text_data),
         "text_selected_cols": text_columns,
-        "audio_data": out / "audio_codes.tsv",
-        "speech_text_data": full(job.speech_text_data),
+        "audio_data": join_corpora(coded),
+        "speech_text_data": manifests(job.speech_text_data),
         "speech_text_selected_cols": job.speech_text_selected_cols,
         "audio_root": full(job.audio_root),
+        "manifest_encoding": job.manifest_encoding,
         "max_bad_rows": job.max_bad_rows or None,
     }
     return "".join(f"{flag_name(name)}={value}\n" for name, value in settings.items() if value is not None)

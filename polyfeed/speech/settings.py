@@ -10,6 +10,7 @@ from typing import Optional
 
 from polyfeed._flags import flag, require_flag
 from polyfeed.audio._speed import FASTEST, SLOWEST
+from polyfeed.manifest._request import ENCODING_HELP, MAX_MEASURED_ROWS, MEASURED_HELP
 from polyfeed.text.normalise import LANGUAGES
 
 STREAMS = ("pair", "text", "audio")
@@ -18,14 +19,16 @@ _DEFAULT_MIX = {1: "0:1:0", 2: "1:2:4", 3: "2:1:0"}
 
 @dataclass
 class SpeechSettings:
-    text_data: Optional[str] = flag(None, "TSV of id and text")
-    audio_data: Optional[str] = flag(None, "TSV of id, audio path and comma-separated codes, which may be empty")
-    speech_text_data: Optional[str] = flag(None, "TSV of id, audio path and transcript")
-    valid_data: Optional[str] = flag(None, "TSV for every split not named train: text in stage 1, otherwise pairs")
+    text_data: Optional[str] = flag(None, "manifest of text, or several: a,b or with weights a:3,b:1")
+    audio_data: Optional[str] = flag(None, "manifest of audio, with codes or without, or several")
+    speech_text_data: Optional[str] = flag(None, "manifest of audio with transcripts, or several")
+    valid_data: Optional[str] = flag(None, "manifest for every split not named train: text in stage 1, otherwise pairs")
     text_selected_cols: Optional[str] = flag(None, "zero-based columns of id and text, such as 0,2")
     audio_selected_cols: Optional[str] = flag(None, "zero-based columns of id, path and codes")
     speech_text_selected_cols: Optional[str] = flag(None, "zero-based columns of id, path and transcript")
     audio_root: Optional[str] = flag(None, "folder that relative audio paths start at (default: found out per file)")
+    manifest_encoding: Optional[str] = flag(None, ENCODING_HELP)
+    max_measured_rows: int = flag(MAX_MEASURED_ROWS, MEASURED_HELP)
     max_bad_rows: int = flag(0, "skip up to this many bad rows of a split, logging each, before stopping")
 
     train_stage: int = flag(2, "1: text; 2: audio, text and pairs; 3: pairs and text; 4: evaluation only")
@@ -59,7 +62,7 @@ class SpeechSettings:
         for name in ("max_tgt_length", "n_frames_per_step"):
             require(name, getattr(self, name) >= 1, "at least 1")
         require("sample_rate", self.sample_rate >= 1000, "in Hz, and at least 1000")
-        for name in ("max_bad_rows", "audio_code_dict_size", "code_dict_size", "num_bins"):
+        for name in ("max_bad_rows", "max_measured_rows", "audio_code_dict_size", "code_dict_size", "num_bins"):
             require(name, getattr(self, name) >= 0, "at least 0")
         for name in ("phone_mask_prob", "audio_mask_prob", "pair_mask_prob"):
             require(name, 0 <= getattr(self, name) <= 1, "from 0 to 1")

@@ -9,7 +9,9 @@ from polyfeed._flags import flag_name
 from polyfeed.audio._config import read_feature_config
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
+from polyfeed.loading.blend import blended
 from polyfeed.loading.stream import Batch, Mixture, Stream
+from polyfeed.manifest._corpora import split_corpora
 from polyfeed.speech.settings import STREAMS, SpeechSettings
 from polyfeed.speech.streams import AudioStream, Context, PairStream, TextStream
 from polyfeed.text.encoder import TextEncoder
@@ -57,9 +59,11 @@ def open_split(settings: SpeechSettings, text: TextEncoder, split: str) -> Mixtu
         path = getattr(settings, data_setting(name))
         if not path:
             raise DataError(f"the {split} split of stage {stage} needs {flag_name(data_setting(name))}")
-        stream = _CLASSES[name](context, path, getattr(settings, f"{_SETTING_PREFIX[name]}_selected_cols"))
-        logger.info("%s: %d %s rows from %s", split, len(stream.rows), name, path)
-        return stream
+        columns, corpora = getattr(settings, f"{_SETTING_PREFIX[name]}_selected_cols"), split_corpora(path)
+        parts = [_CLASSES[name](context, corpus.path, columns) for corpus in corpora]
+        for part in parts:
+            logger.info("%s: %d %s rows from %s", split, len(part.rows), name, part.source)
+        return blended(parts, [corpus.weight for corpus in corpora], path, training)
 
     if not training:
         return Mixture(open_stream("text" if stage == 1 else "pair"), training=False, budget=context.budget)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,13 +11,15 @@ from numpy.typing import NDArray
 
 from polyfeed import rng
 from polyfeed._faults import SkipBudget, filter_rows
-from polyfeed._indexed_audio import load_indexed
-from polyfeed._row_audio import count_row
+from polyfeed._indexed_audio import IndexedAudio, Labels, features_of, revert
 from polyfeed.audio._front_end import FrontEnd
-from polyfeed.errors import DataError
+from polyfeed.errors import DataError, RowError
 from polyfeed.loading.stream import Batch, Keys, Rows
-from polyfeed.manifest import Row, open_manifest
+from polyfeed.manifest import Row
+from polyfeed.manifest._detect import open_request
 from polyfeed.manifest._index import RowIndex
+from polyfeed.manifest._request import Request
+from polyfeed.manifest._skim import Summary
 from polyfeed.masks._token_noise import noise_tokens
 from polyfeed.speech.collate import Example, Ids, Layout, collate
 from polyfeed.speech.settings import SpeechSettings
@@ -32,6 +35,7 @@ RANDOM_PHONE_SHARE = 0.1
 # MMSpeech's model runs both inputs whatever a batch holds, so the absent one is a placeholder, flagged as absent.
 PLACEHOLDER_FRAMES = 8
 PLACEHOLDER_PHONE, PLACEHOLDER_PHONES = 6, 3
+FRAMES_PER_CTC_STEP = 4  # the model halves the frame rate twice
 
 _CODES = re.compile(r"-?\d{1,18}( *, *-?\d{1,18})*", re.ASCII)
 
@@ -47,44 +51,55 @@ class Context:
     budget: SkipBudget
 
 
-def usable_samples(row: Row, front_end: FrontEnd) -> int:
-    samples, fastest = count_row(row, front_end.sample_rate), max(front_end.speeds)
-    if front_end.length(samples, fastest) < 1:
-        raise DataError(f"{row.audio}: too short: {samples} samples give no frame at speed {fastest}")
-    return samples
+def ctc_steps(target: Ids) -> int:
+    """The fewest that can spell it: a blank must part equal neighbours."""
+    return len(target) + int((target[1:] == target[:-1]).sum())
 
 
 class _SpeechStream:
+    """With ``verbatim``, it reads its manifest as the first release did."""
+
     name: str
     fields: tuple[str, ...]
-    measures: tuple[str, ...]
+    index: RowIndex
+    rows: Rows
+    fingerprint: str
 
-    def __init__(self, context: Context, path: str, columns: str | None) -> None:
-        self.context, self.source = context, path
-        self.manifest = open_manifest(path, fields=self.fields, columns=columns, audio_root=context.settings.audio_root)
-        self.index = RowIndex(self.manifest, self.measures, self._measure, self._index_settings(), context.budget)
-        self.rows = self._select(self.index.rows)
-        front_end = context.front_end
-        shaping = [] if self.name == "text" else [str(front_end.speeds), str(front_end.stack)]
-        self.fingerprint = digest([self.index.fingerprint(self.rows), *shaping])
+    def __init__(self, context: Context, path: str, columns: str | None, verbatim: bool = False) -> None:
+        self.context, self.source, settings = context, path, context.settings
+        self._request = Request(path, self.fields, columns, settings.audio_root, settings.manifest_encoding, verbatim)
+        self.manifest = open_request(self._request)
+        self._index_rows()
         self.layout = self._layout()
-        if "unknown phones" in self.measures:
-            self._report_unknown_phones()
+
+    def entry(self, row: int) -> tuple[str, Row]:
+        """With the path of the file that its line is in."""
+        return self.manifest.path, self.manifest[row]
+
+    def load(self, row: int, key: int) -> Example:
+        entry = self.manifest[row]
+        try:
+            return self._example(row, entry, key)
+        except RowError:
+            raise
+        except DataError as error:  # of a row that was planned from its stated duration, and so not yet looked at
+            raise self.manifest._fault(row, str(error)) from None
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         return collate(examples, self.layout)
 
-    def _measure(self, row: Row) -> Sequence[int]:
+    def revert(self, fingerprint: str) -> bool:
+        return revert(self, fingerprint, lambda: type(self)(self.context, self.source, self._request.columns, True))
+
+    def _index_rows(self) -> None:
+        """Sets ``index``, ``rows`` and ``fingerprint``."""
         raise NotImplementedError
 
-    def _index_settings(self) -> list[object]:
+    def _example(self, row: int, entry: Row, key: int) -> Example:
         raise NotImplementedError
 
     def _layout(self) -> Layout:
         raise NotImplementedError
-
-    def _select(self, rows: Rows) -> Rows:
-        return rows
 
     def _prompt(self, question: str) -> Ids:
         return np.concatenate([[BOS], self.context.text.tokens(question), [EOS]])
@@ -94,15 +109,15 @@ class _SpeechStream:
         return np.arange(len(vocabulary)) < vocabulary.first_code
 
     def _normalised(self, row: Row) -> str:
-        text = normalise.normalise(row.text, self.context.text.lang)
+        text = normalise.normalise(row.text, self.context.text.lang, self._request.verbatim)
         if not text:
             raise DataError(f"nothing is left of the text {row.text!r} after normalising")
         return text
 
-    def _report_unknown_phones(self) -> None:
-        unknown, total = self.index["unknown phones"][self.rows], int(self.index["phones"][self.rows].sum())
+    def _report_unknown_phones(self, index: RowIndex, rows: Rows) -> None:
+        unknown, total = index["unknown phones"][rows], int(index["phones"][rows].sum())
         if unknown.any():
-            first = self.manifest[int(self.rows[unknown.nonzero()[0][0]])].line
+            first = index.manifest._line(int(rows[unknown.nonzero()[0][0]]))
             message = f"{self.source}: {unknown.sum():,} of {total:,} phones are unknown, the first on line {first}"
             if self.context.training and 2 * unknown.sum() > total:
                 raise DataError(f"{message}; check --lang, --phone-dict-path and --text2phone-path")
@@ -114,7 +129,6 @@ class TextStream(_SpeechStream):
 
     name = "text"
     fields = ("id", "text")
-    measures = ("phones", "unknown phones", "cut")
 
     def costs(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
         return self.largest_costs(rows)
@@ -122,8 +136,8 @@ class TextStream(_SpeechStream):
     def largest_costs(self, rows: Rows) -> NDArray[np.int64]:
         return self.index["phones"][rows]
 
-    def load(self, row: int, key: int) -> Example:
-        entry, encoder = self.manifest[row], self.context.text
+    def _example(self, row: int, entry: Row, key: int) -> Example:
+        encoder = self.context.text
         text = self._cut(self._normalised(entry))
         phones = noise_tokens(
             encoder.phones(text),
@@ -147,14 +161,15 @@ class TextStream(_SpeechStream):
             raise DataError(f"the text {row.text!r} has no phones in --lang {self.context.text.lang}")
         return len(phones), int((phones == UNK).sum()), text != whole
 
-    def _index_settings(self) -> list[object]:
-        return [*self.context.text.identity, self.context.settings.max_tgt_length]
-
-    def _select(self, rows: Rows) -> Rows:
+    def _index_rows(self) -> None:
+        context, limit = self.context, self.context.settings.max_tgt_length
+        names, settings = ("phones", "unknown phones", "cut"), [*context.text.identity, limit]
+        self.index = RowIndex(self.manifest, names, self._measure, settings, context.budget)
+        self.rows = rows = self.index.rows
+        self.fingerprint = digest([self.index.fingerprint(rows)])
         if cut := self.index["cut"][rows].sum():
-            limit = self.context.settings.max_tgt_length
             logger.warning("%s: %d of %d rows are cut to --max-tgt-length %d", self.source, cut, len(rows), limit)
-        return rows
+        self._report_unknown_phones(self.index, rows)
 
     def _layout(self) -> Layout:
         beside_speech = self.context.training and self.context.settings.train_stage > 1
@@ -165,33 +180,39 @@ class TextStream(_SpeechStream):
 class _SoundStream(_SpeechStream):
     """Costs are in frames, after the speed change and stacking."""
 
-    def __init__(self, context: Context, path: str, columns: str | None) -> None:
-        super().__init__(context, path, columns)
-        context.front_end.warm_up()
-
     def costs(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
-        front_end = self.context.front_end
-        return front_end.length(self.index["samples"][rows], front_end.speeds_for(keys))
+        return self.audio.frames(rows, self.context.front_end.speeds_for(keys))
 
     def largest_costs(self, rows: Rows) -> NDArray[np.int64]:
-        return self.context.front_end.length(self.index["samples"][rows], min(self.context.front_end.speeds))
+        return self.audio.frames(rows, min(self.context.front_end.speeds))
 
-    def _index_settings(self) -> list[object]:
+    def _index_rows(self) -> None:
         front_end = self.context.front_end
-        return [front_end.sample_rate, max(front_end.speeds), front_end.stack]
+        most_measured = sys.maxsize if self._request.verbatim else self.context.settings.max_measured_rows
+        self.audio = IndexedAudio(self.manifest, front_end, self.context.budget, self._labels(), most_measured)
+        self.index = self.audio.index
+        self.rows = self._select(self.index.rows)
+        shaping = [str(front_end.speeds), str(front_end.stack)]
+        self.fingerprint = self.audio.fingerprint(self.rows, lambda of_rows: digest([of_rows, *shaping]))
+        front_end.warm_up()
+
+    def _labels(self) -> Labels:
+        raise NotImplementedError
+
+    def _select(self, rows: Rows) -> Rows:
+        """Also reports on them."""
+        raise NotImplementedError
 
     def _features(self, row: int, entry: Row, key: int) -> NDArray[np.float32]:
-        front_end = self.context.front_end
-        return front_end(load_indexed(self.source, self.index, row, entry, front_end.sample_rate), key)
+        return features_of(self.context.front_end, self.audio.load(row, entry), key)
 
 
 class AudioStream(_SoundStream):
     name = "audio"
     fields = ("id", "audio", "codes")
-    measures = ("samples", "codes")
 
-    def load(self, row: int, key: int) -> Example:
-        entry, text = self.manifest[row], self.context.text
+    def _example(self, row: int, entry: Row, key: int) -> Example:
+        text = self.context.text
         tokens = self._codes(entry) + text.vocabulary.first_code if entry.codes else None
         phones = np.full(PLACEHOLDER_PHONES, min(PLACEHOLDER_PHONE, text.phone_set.mask))
         return Example(entry.id, self._features(row, entry, key), phones, tokens)
@@ -204,11 +225,14 @@ class AudioStream(_SoundStream):
             raise DataError(f"the code {outside[0]} is outside 0 to {size - 1} (--audio-code-dict-size {size})")
         return codes
 
-    def _measure(self, row: Row) -> Sequence[int]:
-        return usable_samples(row, self.context.front_end), len(self._codes(row)) if row.codes else 0
-
-    def _index_settings(self) -> list[object]:
-        return [*super()._index_settings(), self.context.text.vocabulary.audio_codes]
+    def _labels(self) -> Labels:
+        return Labels(
+            names=["codes"],
+            measure=lambda row: [len(self._codes(row)) if row.codes else 0],
+            settings=[self.context.text.vocabulary.audio_codes],
+            estimate=lambda summary: ([summary.has_codes], summary.regular),
+            settle=lambda row: [bool(row.codes)],
+        )
 
     def _select(self, rows: Rows) -> Rows:
         if uncoded := (self.index["codes"][rows] == 0).sum():
@@ -222,31 +246,52 @@ class AudioStream(_SoundStream):
 class PairStream(_SoundStream):
     name = "pair"
     fields = ("id", "audio", "text")
-    measures = ("samples", "length", "phones", "unknown phones")
 
-    def load(self, row: int, key: int) -> Example:
-        entry, encoder = self.manifest[row], self.context.text
-        text = self._normalised(entry)
+    def _example(self, row: int, entry: Row, key: int) -> Example:
+        encoder, text = self.context.text, self._normalised(entry)
         phones = encoder.phone_set.ctc_target(encoder.phones(text))
         return Example(entry.id, self._features(row, entry, key), phones, encoder.tokens(text))
 
-    def _measure(self, row: Row) -> Sequence[int]:
-        text = self._normalised(row)
-        phones = self.context.text.phones(text)
-        length = normalise.length(text, self.context.text.lang)
-        return usable_samples(row, self.context.front_end), length, len(phones), int((phones == UNK).sum())
+    def _labels(self) -> Labels:
+        encoder, lang = self.context.text, self.context.text.lang
+        limit = self.context.settings.max_tgt_length if self.context.training else sys.maxsize
 
-    def _index_settings(self) -> list[object]:
-        return [*super()._index_settings(), *self.context.text.identity]
+        def measure(row: Row) -> list[int]:
+            text = self._normalised(row)
+            phones = encoder.phones(text)
+            steps = ctc_steps(encoder.phone_set.ctc_target(phones))
+            return [normalise.length(text, lang), len(phones), int((phones == UNK).sum()), steps]
+
+        # In a manifest too large to measure, a length is found only where it may pass the limit, and is otherwise 0.
+        def estimate(summary: Summary) -> tuple[list[Ids], NDArray[np.bool_]]:
+            most = summary.most_words if lang == "en" else summary.most_characters
+            return [np.zeros_like(most)], most <= limit
+
+        def settle(row: Row) -> list[int]:
+            length = normalise.length(normalise.normalise(row.text, lang), lang)
+            return [length if length > limit else 0]
+
+        names = ["length", "phones", "unknown phones", "ctc steps"]
+        return Labels(names, measure, encoder.identity, names[-1:], estimate, settle, [lang, limit])
 
     def _select(self, rows: Rows) -> Rows:
         """A transcript is never cut from its audio, and evaluation keeps every row."""
-        if not self.context.training:
-            return rows
-        limit = self.context.settings.max_tgt_length
-        unit = "words" if self.context.text.lang == "en" else "characters"
-        reason = f"have more {unit} than --max-tgt-length {limit}"
-        return filter_rows(rows, self.index["length"][rows] <= limit, self.source, reason)
+        if self.context.training:
+            limit = self.context.settings.max_tgt_length
+            unit = "words" if self.context.text.lang == "en" else "characters"
+            reason = f"have more {unit} than --max-tgt-length {limit}"
+            rows = filter_rows(rows, (self.index["length"] <= limit)[rows], self.source, reason)
+        measured = self.audio.measured
+        looked_at = measured.rows if self.audio.stated else rows
+        self._report_unknown_phones(measured, looked_at)
+        if self.context.training:
+            frames = self.audio.frames(looked_at, max(self.context.front_end.speeds), measured)
+            infeasible = measured["ctc steps"][looked_at] > -(-frames // FRAMES_PER_CTC_STEP)
+            what = (
+                "are infeasible for CTC at the fastest speed, with more phones than steps, and add no phone loss then"
+            )
+            self.audio.report(looked_at[infeasible], what)
+        return rows
 
     def _layout(self) -> Layout:
         training = self.context.training

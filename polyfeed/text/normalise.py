@@ -9,6 +9,10 @@ LANGUAGES = ("zh", "en")
 HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 
 DECIMAL_POINT = re.compile(r"(?<=\d)[.．](?=\d)")
+# Control characters that are no white space, the soft hyphen, and the marks of zero width and of direction.
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]"
+)
 _SPACE_RUNS = re.compile(r"\s+")
 _SPACE_BETWEEN_HAN = re.compile(rf"(?<=[{HAN}])\s+(?=[{HAN}])")
 _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -28,8 +32,9 @@ def _mandarin_table() -> dict[int, int]:
     return _FULL_WIDTH_TO_ASCII | dict.fromkeys(punctuation(), ord(" "))
 
 
-def normalise(text: str, lang: str) -> str:
-    text = text.lower()
+def normalise(text: str, lang: str, keep_invisible: bool = False) -> str:
+    """``keep_invisible`` is for runs that began when such characters still counted."""
+    text = (text if keep_invisible or text.isprintable() else _INVISIBLE.sub("", text)).lower()
     if lang == "en":
         text = text.lstrip(",.!?*#:;~").replace("-", " ").replace("/", " ").replace("<person>", "person")
     else:

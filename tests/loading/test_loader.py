@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from polyfeed import rng
 from polyfeed._faults import SkipBudget
 from polyfeed.errors import DataError, RowError
+from polyfeed.loading import plan
+from polyfeed.loading.blend import Blend
 from polyfeed.loading.loader import Loader
 from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner
@@ -80,6 +82,27 @@ def test_every_row_once_within_the_limits_and_in_the_asked_mix(count, limits, si
             seen.update((stream.name, row) for row in rows_of(samples, stream.name))
             visits = [seen[stream.name, row] for row in stream.rows]
             assert abs(sum(visits) - share * count * number) < 1 and max(visits) - min(visits) <= 1
+
+
+@given(parts=st.lists(st.tuples(st.integers(1, 60), st.integers(1, 9)), min_size=2, max_size=4))
+def test_weighted_corpora_give_their_shares_and_each_goes_through_all_its_rows(parts):
+    sizes, weights = zip(*parts, strict=True)
+    blend = Blend([Lengths("main", size) for size in sizes], list(map(Fraction, weights)), "blend")
+    planner, seen = Planner(Mixture(blend), Limits(4000, 8), 1), Counter()
+    for number in (1, 2, 3):
+        for ((rows, keys),) in map(planner[number].__getitem__, range(len(planner[number]))):
+            lengths = [part.lengths[own] for part, own in map(blend.locate, rows.tolist())]
+            assert blend.costs(rows, keys).tolist() == lengths and len(rows) * max(lengths) <= 4000
+            seen.update(rows.tolist())
+        for start, size, weight in zip(blend.starts, sizes, weights, strict=True):
+            visits = [seen[row] for row in range(start, start + size)]
+            assert abs(sum(visits) - number * sum(sizes) * weight / sum(weights)) < 1 and np.ptp(visits) <= 1
+
+
+def test_planning_in_blocks_changes_nothing(monkeypatch):
+    whole = epochs(loader(limits=Limits(2000), sides=[(7, "1/2")]), 2)
+    monkeypatch.setattr(plan, "_BLOCK", 16)
+    assert epochs(loader(limits=Limits(2000), sides=[(7, "1/2")]), 2) == whole
 
 
 def test_the_default_mix_at_batch_size_16_is_4_8_16_in_every_step():

@@ -1,12 +1,19 @@
+import errno
+import gzip
 import multiprocessing
+import os
+import signal
 import time
+from pathlib import Path
 
 import pytest
-from support import write_rows
+from support import polyfeed, write_rows
 
+from polyfeed import _parallel
 from polyfeed._faults import SkipBudget
+from polyfeed._files import read_text
 from polyfeed.errors import DataError, RowError
-from polyfeed.manifest import open_manifest
+from polyfeed.manifest import _lines, open_manifest
 from polyfeed.manifest._index import RowIndex
 
 
@@ -62,6 +69,79 @@ def test_a_manifest_that_is_all_wrong_fails_early(path):
     with pytest.raises(RowError, match="perhaps more"):
         index(path, seen := [], bad=set(map(str, range(1000))))
     assert len(seen) == 20
+
+
+def test_the_pass_is_spread_over_processes_with_the_same_result(path, monkeypatch):
+    monkeypatch.setattr(_parallel, "_ALONE_SECONDS", -1)
+    monkeypatch.setattr(_parallel, "cores", lambda: 2)
+    write_rows(path, [(f"u{number}", "x" * (number % 7 + 1)) for number in range(600)])
+    found = index(path, seen := [], bad=["u400"], budget=1)
+    assert len(seen) == 128 and found.rows.tolist() == [number for number in range(600) if number != 400]
+    assert found["length"][found.rows].tolist() == [number % 7 + 1 for number in found.rows]
+
+
+@pytest.mark.parametrize("keep", [0, -3, None])
+def test_a_damaged_or_stale_copy_is_made_again(path, keep):
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    index(path)
+    (copy,) = (path.parent / "cache").glob("*.rows")
+    copy.unlink() if keep is None else copy.write_bytes(copy.read_bytes()[:keep])
+    assert open_manifest(path, fields=("id", "text"))[4].text == "xxxxx"
+    path.write_bytes(gzip.compress(b"u\tanother\n"))
+    assert index(path)["length"].tolist() == [7]
+
+
+def test_a_kill_while_writing_leaves_nothing_to_trust_and_is_cleared_up(path):
+    path.write_bytes(gzip.compress(path.read_bytes()))
+
+    def killed():
+        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        index(path)
+
+    (process := multiprocessing.get_context("fork").Process(target=killed)).start()
+    process.join()
+    cache = path.parent / "cache"
+    assert process.exitcode == -signal.SIGKILL and {file.suffix for file in cache.iterdir()} == {".lock", ".partial"}
+    assert index(path)["length"].tolist() == [1, 2, 3, 4, 5] and not list(cache.glob(".*.partial"))
+
+
+def failing(real, code, times):
+    failures = [OSError(code, os.strerror(code)) for _ in range(times)]
+
+    def call(*arguments):
+        if failures:
+            raise failures.pop()
+        return real(*arguments)
+
+    return call
+
+
+def test_a_full_disk_leaves_no_half_file_and_a_run_goes_on_without_its_cache(path, monkeypatch, capsys):
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    monkeypatch.setattr(os, "fsync", failing(os.fsync, errno.ENOSPC, 99))
+    assert index(path)["length"].tolist() == [1, 2, 3, 4, 5]
+    assert polyfeed("convert", path, "--out", path.with_name("out.tsv")) == 1
+    assert "No space left on device: '" + str(path.with_name("out.tsv")) in capsys.readouterr().err
+    assert {file.name for file in path.parent.rglob("*") if file.suffix != ".lock"} == {"m.tsv", "cache"}
+
+
+def test_a_passing_read_error_is_tried_three_more_times(path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    rows, pread = open_manifest(path, fields=("id", "text")), os.pread
+    monkeypatch.setattr(os, "pread", failing(pread, errno.EIO, 3))
+    assert rows[1].text == "xx"
+    monkeypatch.setattr(os, "pread", failing(pread, errno.EIO, 4))
+    with pytest.raises(DataError, match=r"m\.tsv: Input/output error"):
+        rows[1]
+    monkeypatch.setattr(Path, "read_bytes", failing(Path.read_bytes, errno.ESTALE, 3))
+    assert read_text(path).startswith("u0")
+
+
+def test_lines_are_found_across_the_blocks_of_a_scan(path, monkeypatch):
+    monkeypatch.setattr(_lines, "_BLOCK", 7)
+    path.write_bytes(b"\xef\xbb\xbfa\tone\r\n \t   \r\n\n  bb\ta longer line\n\nc\t3")
+    rows = [(row.line, row.id, row.text) for row in open_manifest(path, fields=("id", "text"))]
+    assert rows == [(1, "a", "one"), (4, "bb", "a longer line"), (6, "c", "3")]
 
 
 def test_a_repeated_id_names_both_lines(path):

@@ -1,3 +1,6 @@
+import csv
+import gzip
+import io
 import os
 import pickle
 
@@ -26,12 +29,70 @@ def read(path, **options):
         CLEAN.replace("\t", " \t "),
         CLEAN.replace("\n", "\t\t\n"),
         "\ufeffID\tPath\tTEXT\n" + CLEAN,
+        "My corpus, as of May\t\t\n# made\tby\thand\nid\tpath\ttext\n" + CLEAN,
+        "# a comment\nMy corpus\n" + CLEAN,
+        "Key\tAudio Filepath\tTranscription\n" + CLEAN,
         "text\tspeaker\tid\taudio\n" + "".join(f"{text}\tx\t{name}\t{path}\n" for name, path, text in ROWS),
     ],
 )
 def test_forms_of_the_same_rows(tmp_path, text):
     (tmp_path / "m.tsv").write_bytes(text.encode())
     assert read(tmp_path / "m.tsv") == ROWS
+
+
+def as_csv(rows, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("header", [[], [("ID", "Path", "Text")], [("A title",), (), ("id", "path", "text")]], ids=len)
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_tables_as_the_csv_module_writes_them(tmp_path, header, quoting, delimiter):
+    (tmp_path / "m.txt").write_bytes(as_csv(header + ROWS, delimiter=delimiter, quoting=quoting).encode())
+    assert read(tmp_path / "m.txt") == ROWS
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_unicode_encodings_and_gzip_keep_rows_and_line_numbers(tmp_path, encoding, pack):
+    (path := tmp_path / "m.tsv").write_bytes(pack(CLEAN.replace("\n", "\r\n\r\n").encode(encoding)))
+    assert read(path) == ROWS and [row.line for row in open_manifest(path)] == [1, 3, 5]
+    assert pickle.loads(pickle.dumps(open_manifest(path)))[2].text == "123"
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("gbk", "房价上涨"), ("cp1252", "café “noir”")])
+def test_another_encoding_is_named_by_an_option_that_leaves_utf8_files_alone(tmp_path, encoding, text):
+    for name in (encoding, "utf-8"):
+        (tmp_path / name).write_bytes(f"a\ta.wav\t{text}\n".encode(name))
+        assert open_manifest(tmp_path / name, encoding=encoding)[0].text == text
+    with pytest.raises(RowError, match="line 1: not ascii text; check --manifest-encoding"):
+        open_manifest(tmp_path / encoding, encoding="ascii")[0]
+    with pytest.raises(DataError, match="not 'klingon'"):
+        open_manifest(tmp_path / encoding, encoding="klingon")
+
+
+def test_a_csv_cell_may_span_lines_and_an_open_quote_spoils_one_row(tmp_path):
+    text = 'id,path,text\na, a.wav , "one\ntwo" \n,,\nb,b.wav,"open\nc,c.wav,"x, y"\nd,d.wav,x, y\n'
+    (tmp_path / "m.csv").write_text(text)
+    rows = open_manifest(tmp_path / "m.csv")
+    assert [(row.line, row.text) for row in (rows[0], rows[2])] == [(2, "one two"), (6, "x, y")]
+    for index, message in [(1, "line 5: a quote is left open"), (3, "line 7: 4 columns where other rows have 3")]:
+        with pytest.raises(RowError, match=message):
+            rows[index]
+
+
+@pytest.mark.parametrize("header", [[], [("id", "path", "text")]], ids=len)
+def test_a_transcripts_own_quotes_stay(tmp_path, header):
+    rows = [("a", "a.wav", '"Hello"'), ("b", "b.wav", '"Left open'), ("#c", "c.wav", '"Yes," he said, "no"')]
+    assert read(write_rows(tmp_path / "m.tsv", header + rows)) == rows
+
+
+def test_columns_of_timing_are_read_unless_they_hold_something_else(tmp_path, caplog):
+    (tmp_path / "m.csv").write_text("path;offset;duration;channel;text\na.wav;1,5;2;radio 4;x\na.wav;;N/A;news;y\n")
+    timing = [(row.id, row.start, row.end, row.channel, row.duration) for row in open_manifest(tmp_path / "m.csv")]
+    assert timing == [("a.wav@1.5", 1.5, 3.5, None, 2), ("a.wav", 0, None, None, None)]
+    assert "the column 'channel' is ignored" in caplog.text
 
 
 def test_selected_columns_are_taken_in_the_order_given(tmp_path):
@@ -59,7 +120,7 @@ def test_pairs_serve_as_text_only_where_the_middle_column_is_audio(tmp_path):
         (b"x x.wav words", "no audio in column 1 .*separated by tabs"),
         (b"x\tx.wav\t ", "no text in column 2"),
         (b"x\tx.wav\tone\ttwo", "4 columns where other rows have 3"),
-        ("x\tx.wav\t房价".encode("gbk"), "not UTF-8"),
+        ("x\tx.wav\t房价".encode("gbk"), "not UTF-8.*--manifest-encoding"),
         (b"x\tx.wav\t" + b"a" * 2**21, "bytes long; the limit"),
     ],
     ids=range(6),
@@ -79,8 +140,7 @@ def test_a_bad_row_names_file_line_and_cause_and_leaves_the_others(tmp_path, lin
         (b"", {}, "has no rows"),
         (b"id\tpath\ttext\n", {}, "a header and no rows"),
         (b"id\tpath\nx\tx.wav", {}, "one column named text"),
-        (b'"id"\t"path"\t"text"\n"x"\t"x.wav"\t"one"', {}, "every cell is in quotes"),
-        (CLEAN.encode("utf-16"), {}, "UTF-16"),
+        (b"/data/clips\n", {}, "a root line and no rows"),
         (CLEAN.encode(), {"columns": "0,2"}, "do not match the fields"),
         (CLEAN.encode(), {"columns": "0;1"}, "not '0;1'"),
     ],
@@ -120,9 +180,10 @@ def test_a_real_wav2vec_manifest_and_a_relative_root(shared, tmp_path):
     root, *lines = path.read_text().splitlines()
     expected = [os.path.join(root, line.split("\t")[0]) for line in lines]
     assert [row.audio for row in open_manifest(path, fields=("id", "audio"))] == expected
-    with pytest.raises(DataError, match="wav2vec manifest, which holds no text"):
-        open_manifest(path)
+    assert [row.text for row in open_manifest(path)] == path.with_suffix(".wrd").read_text().splitlines()
 
     (tmp_path / "m.tsv").write_bytes(b"\xef\xbb\xbfclips \r\n\r\na.wav\t16000\r\n")
     assert open_manifest(tmp_path / "m.tsv", fields=("id", "audio"))[0].audio == str(tmp_path / "clips/a.wav")
     assert open_manifest(tmp_path / "m.tsv", fields=("id", "audio"), audio_root="/data")[0].audio == "/data/a.wav"
+    with pytest.raises(DataError, match="wav2vec manifest, which holds no text"):
+        open_manifest(tmp_path / "m.tsv")

@@ -2,9 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polyfeed.audio._config import read_feature_config
 from polyfeed.errors import DataError
 from polyfeed.text.dictionary import PhoneSet, Vocabulary, read_symbols
 from polyfeed.text.error_rate import ErrorCount
+from polyfeed.text.lexicon import read_lexicon
+from polyfeed.text.normalise import normalise
 from polyfeed.text.tokenise import BertTokeniser, Gpt2Tokeniser
 
 
@@ -39,8 +42,9 @@ def test_a_ctc_target_never_holds_the_blank_or_a_class_out_of_range(tmp_path, wi
     assert phones.blank - 3 not in target and phones.blank - 3 < phones.ctc_classes
 
 
-def test_a_dictionary_as_people_save_it(tmp_path):
-    (tmp_path / "dict.txt").write_bytes("\ufeffa 1\r\n\r\n\u2028 2\r\nNA\t3 \r\n007 4".encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_dictionary_as_people_save_it(tmp_path, encoding):
+    (tmp_path / "dict.txt").write_bytes("\ufeffa 1\r\n\r\n\u2028 2\r\nNA\t3 \r\n007 4".encode(encoding))
     assert read_symbols(tmp_path / "dict.txt")[4:] == ["a", "\u2028", "NA", "007"]
 
 
@@ -57,6 +61,48 @@ def test_faults_in_a_dictionary(tmp_path, content, message):
     (tmp_path / "dict.txt").write_bytes(content)
     with pytest.raises(DataError, match=f"dict.txt{message}"):
         read_symbols(tmp_path / "dict.txt")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("你好\tn i3 h ao3", "你好 n i3  h ao3\t", "你好\tn\ti3\th\tao3", "你好\tn i3\th ao3", "你好 1.0 n i3 h ao3"),
+        *("你好\t1\tn i3 h ao3", "你好\t0.99\t0.1\t1.0\t1e-05\tn i3 h ao3", "你好\tn i3 h ao3\t12"),
+    ],
+)
+def test_a_lexicon_as_toolkits_write_it(tmp_path, line):
+    (tmp_path / "lexicon.txt").write_bytes(f"{line}\r\n\r\nOK\t7 12\r\n你好\tlater\r\n".encode("utf-16"))
+    assert read_lexicon(tmp_path / "lexicon.txt") == {"你好": ["n", "i3", "h", "ao3"], "ok": ["7", "12"]}
+
+
+def test_a_word_without_phones_is_named(tmp_path):
+    (tmp_path / "lexicon.txt").write_text("a\tei1\nb\t0.5\n")
+    with pytest.raises(DataError, match="line 2: expected a word, a tab and its phones"):
+        read_lexicon(tmp_path / "lexicon.txt")
+
+
+def test_invisible_characters_are_no_part_of_a_transcript():
+    assert normalise("\ufeffre\x00d \x1b gr\xadeen\u200b\x0bblue\x7f", "en") == "red green blue"
+    assert normalise("房\u200b 价\x07上\u202e涨", "zh") == "房价上涨"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("transforms:\n  _train: [specaugment]\nspecaugment:\n  freq_mask_n: 1\n", "line 4: .*'freq_mask_N'"),
+        ("transforms:\n  trian: [specaugment]\n", "line 2: unknown key 'trian'; did you mean '_train'"),
+        ("global_cmvn:\n  stats_path: x\n", "line 2: .*'stats_npz_path'"),
+    ],
+)
+def test_a_misspelt_yaml_key_is_an_error_whichever_split_is_read(tmp_path, text, message):
+    (tmp_path / "fbank.yaml").write_bytes(text.encode("utf-16"))
+    with pytest.raises(DataError, match=message):
+        read_feature_config(tmp_path / "fbank.yaml", "valid")
+
+
+def test_a_repeated_yaml_key_is_reported(tmp_path, caplog):
+    (tmp_path / "fbank.yaml").write_text("input_feat_per_channel: 40\ninput_feat_per_channel: 64\n")
+    assert read_feature_config(tmp_path / "fbank.yaml", "valid").bins == 64 and "line 2: 'input_feat" in caplog.text
 
 
 @given(text=st.text(min_size=1).map(str.strip))

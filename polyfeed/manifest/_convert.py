@@ -1,0 +1,67 @@
+"""Any manifests as one clean TSV."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tqdm import tqdm
+
+from polyfeed._faults import SkipBudget
+from polyfeed._files import PathLike, atomic_write
+from polyfeed._parallel import ordered_map
+from polyfeed.errors import RowError
+from polyfeed.manifest._detect import open_manifest, open_with_audio
+from polyfeed.manifest._headings import TIMING
+from polyfeed.manifest._index import Integers, RowIndex, require_distinct_ids
+from polyfeed.manifest._paths import looks_like_audio
+from polyfeed.manifest._request import FIELDS, MissingField
+from polyfeed.manifest._rows import Manifest, Sample
+from polyfeed.manifest._write import header_line, row_line
+
+_AT_ONCE = 4096
+
+
+def open_with_all_it_has(path: str, audio_root: str | None, encoding: str | None) -> Manifest:
+    """Two unnamed columns are an id and a text unless the second plainly holds audio."""
+    with suppress(MissingField):
+        manifest = open_with_audio(path, audio_root=audio_root, encoding=encoding)
+        if "text" in manifest._fields or not _only_words_for_audio(manifest):
+            return manifest
+    return open_manifest(path, fields=("id", "text"), encoding=encoding)
+
+
+def _only_words_for_audio(manifest: Manifest) -> bool:
+    sample, paths = Sample(manifest, 16), []
+    for index in range(len(sample)):
+        with suppress(RowError):
+            paths.append(sample[index].audio)
+    return bool(paths) and not any(looks_like_audio(path) or os.path.isfile(path) for path in paths)
+
+
+def write_tsv(manifests: Sequence[Manifest], path: PathLike, budget: SkipBudget) -> tuple[int, list[str]]:
+    """Returns the number of rows and the columns. No audio is opened."""
+    indexes = [RowIndex(manifest, ["coded"], lambda row: [bool(row.codes)], [], budget) for manifest in manifests]
+    require_distinct_ids(indexes)
+    fields = [field for field in (*FIELDS, *TIMING) if any(field in manifest._fields for manifest in manifests)]
+    if "codes" in fields and not any(index["coded"].any() for index in indexes):
+        fields.remove("codes")
+    for manifest in manifests:
+        if lacking := [field for field in ("audio", "text") if field in fields and field not in manifest._fields]:
+            raise MissingField(f"{manifest.path}: has no {lacking[0]}, as the others have; choose with --fields")
+
+    def lines(chunk: tuple[int, Integers]) -> tuple[int, bytes]:
+        manifest, rows = manifests[chunk[0]], chunk[1].tolist()
+        return len(rows), "".join(row_line(manifest[row], fields) for row in rows).encode()
+
+    total = sum(len(index.rows) for index in indexes)
+    chunks = (
+        (place, index.rows[start : start + _AT_ONCE])
+        for place, index in enumerate(indexes)
+        for start in range(0, len(index.rows), _AT_ONCE)
+    )
+    with atomic_write(path) as file, tqdm(desc="writing", total=total, unit=" rows", delay=2) as progress:
+        file.write(header_line(fields).encode())
+        for count, data in ordered_map(lines, chunks):
+            file.write(data)
+            progress.update(count)
+    return total, fields

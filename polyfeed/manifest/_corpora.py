@@ -1,0 +1,51 @@
+"""Several manifests in one flag: ``a.tsv,b.jsonl``, or with weights, ``a.tsv:3,b.jsonl:1``."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from polyfeed.errors import DataError
+
+
+class Corpus(NamedTuple):
+    path: str
+    weight: Fraction | None = None
+
+
+def split_corpora(value: str, exists: Callable[[str], bool] = os.path.exists) -> list[Corpus]:
+    """A path that exists is one manifest, whatever commas and colons it holds."""
+    if exists(value):
+        return [Corpus(value)]
+    corpora = []
+    for part in map(str.strip, value.split(",")):
+        weighted = None if exists(part) else re.fullmatch(r"(.+):(-?(?:\d+\.?\d*|\.\d+))", part)
+        corpora.append(Corpus(weighted[1], Fraction(weighted[2])) if weighted else Corpus(part))
+    weights = [corpus.weight for corpus in corpora if corpus.weight is not None]
+    if (
+        not all(corpus.path for corpus in corpora)
+        or len(weights) not in (0, len(corpora))
+        or min(weights, default=1) <= 0
+    ):
+        raise DataError(
+            f"{value}: expected manifests such as a.tsv,b.tsv, or each with a weight above 0: a.tsv:3,b.tsv:1"
+        )
+    return corpora
+
+
+def unweighted_paths(value: str) -> list[str]:
+    """For a command that writes one manifest."""
+    corpora = split_corpora(value)
+    if corpora[0].weight is not None:
+        raise DataError(
+            f"{value}: one manifest cannot keep weights; write each corpus by itself, and weigh the results"
+        )
+    return [corpus.path for corpus in corpora]
+
+
+def join_corpora(corpora: Sequence[Corpus]) -> str:
+    def weight(corpus: Corpus) -> str:
+        return "" if corpus.weight is None else f":{float(corpus.weight):.15f}".rstrip("0").rstrip(".")
+
+    return ",".join(corpus.path + weight(corpus) for corpus in corpora)

@@ -1,0 +1,143 @@
+"""No file makes a reader do anything but give rows or raise DataError. POLYFEED_FUZZ_ROUNDS asks for a longer search."""
+
+import gzip
+import json
+import os
+import random
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from polyfeed.audio._stored_features import read_features
+from polyfeed.errors import DataError, RowError
+from polyfeed.manifest import Row, open_manifest
+from polyfeed.manifest._request import FIELDS
+from polyfeed.manifest._skim import hash_text, skim
+from polyfeed.manifest._stated import states_durations
+from polyfeed.manifest._write import header_line, row_line
+from polyfeed.text.normalise import length, normalise
+
+ROUNDS = int(os.environ.get("POLYFEED_FUZZ_ROUNDS", 40))
+RECORDING = {"id": "r", "sources": [{"type": "file", "channels": [0, 1], "source": "a.wav"}], "sampling_rate": 8}
+SUPERVISION = {"id": "s", "recording_id": "r", "start": 0.5, "duration": 1, "channel": 1, "text": "one"}
+CUT = {"id": "c", "start": 1, "duration": 2, "channel": 0, "supervisions": [SUPERVISION], "type": "MonoCut"}
+SEEDS = {
+    "tsv": {"m.tsv": "a\ta.wav\tone two\nb\tb.wav\t1,2\n"},
+    "timed": {"m.tsv": "text\tid\tpath\tstart\tend\tchannel\tduration\n" + "a-b İ\tu\ta.wav\t.5\t2.25\t1\t1.75\n" * 3},
+    "durations": {"m.tsv": "path\tduration\ttext\tcodes\n" + "a.wav \t 1.5396371882086168\t房价 a\t1,2\r\n" * 3},
+    "csv": {"m.csv": 'title\nid;path;text;offset;duration\na;"a.wav";"x ""y""\nz";1,5;2\nb;b.wav;w;;\n'},
+    "json": {"m.json": '{"wav": "a.wav", "txt": "\\u623f", "offset": 1, "duration": 2, "codes": [1]}\n' * 2},
+    "cuts": {"cuts.json": json.dumps([CUT | {"recording": RECORDING | {"duration": 9}}] * 2)},
+    "lhotse": {
+        "supervisions.json": json.dumps(SUPERVISION),
+        "recordings.json": json.dumps(RECORDING | {"duration": 9}),
+    },
+    "kaldi": {
+        "wav.scp": "r sox a.wav -t wav - |\nq b.wav\n",
+        "segments": "u r 0 1\nv q 1 -1 0\n",
+        "text": "u a\nv b\n",
+    },
+    "wav2vec": {"m.tsv": "/r\na.wav\t9\nb.wav\t8\n", "m.wrd": "A\nB\n", "m.km": "1 2\n3\n"},
+    "text": {"m.txt": "one\n\ntwo, three\n"},
+}
+SPLINTERS = [
+    *(bytes([byte]) for byte in b'\t\t\n\n\r \0""\',;|#{}[]:-.09/\\\x0b\x1c\xff'),
+    *(b"\xef\xbb\xbf", b"\xff\xfe", b"\xc2\x85", b"\xe2\x80\xa8", b"\xd9\xa3", b"\\ud800", b"\\u0000", b'E"', b'""'),
+    *(b"null", b"true", b"NaN", b"inf", b"1e999", b"9" * 30, b"[]", b"{}", b"[" * 2000, b"id", b"://", b"a" * 300),
+]
+
+
+def mutate(data, draw):
+    for _ in range(draw.randint(1, 3)):
+        start = draw.randint(0, len(data))
+        end = draw.choice([start, start, start + 1, start + draw.randint(0, 12), len(data)])
+        data = data[:start] + draw.choice([b"", draw.choice(SPLINTERS), draw.choice(SPLINTERS)]) + data[end:]
+    return data
+
+
+def read_all(path, fields):
+    with suppress(DataError):
+        manifest = open_manifest(path, fields=fields)
+        summary = skim(manifest, range(len(manifest))) if states_durations(manifest) else None
+        for index in range(len(manifest)):
+            try:
+                row = manifest[index]
+            except RowError as error:  # the kernel leaves URLs to the loader
+                assert not (summary and summary.regular[index]) or "URL" in error.cause
+                continue
+            assert row.id and all(getattr(row, field) for field in fields if field != "codes")
+            if summary and summary.regular[index]:
+                assert_summed_up(row, *(column[index] for column in summary[1:]))
+
+
+def assert_summed_up(row, name, content, seconds, words, characters, has_codes):
+    assert (name, content, has_codes) == (hash_text(row.id), hash_text(f"{row.text}\t{row.codes}"), bool(row.codes))
+    assert seconds == pytest.approx(row.duration if row.end is None else row.end - row.start, abs=1e-9)
+    assert words >= length(normalise(row.text, "en"), "en") and characters >= len(normalise(row.text, "zh"))
+
+
+@pytest.fixture
+def quick_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("POLYFEED_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.mark.parametrize("kind", SEEDS)
+def test_damaged_manifests(tmp_path, quick_cache, kind):
+    for number in range(ROUNDS):
+        draw, folder = random.Random(number), tmp_path / str(number)
+        folder.mkdir()
+        files = {name: text.encode() for name, text in SEEDS[kind].items()}
+        victim = draw.choice(list(files))
+        files[victim] = mutate(files[victim], draw)
+        if draw.random() < 0.1:
+            files[victim] = draw.choice([bytes, lambda data: mutate(data, draw)])(gzip.compress(files[victim], mtime=0))
+        for name, data in files.items():
+            (folder / name).write_bytes(data)
+        read_all(folder / next(iter(files)), draw.choice([FIELDS, FIELDS[:3], FIELDS[:2], FIELDS[::2]]))
+
+
+def test_damaged_features(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.ones((3, 2), np.float32))
+    whole = path.read_bytes()
+    for number in range(5 * ROUNDS):
+        path.write_bytes(mutate(whole, random.Random(number)))
+        with suppress(DataError):
+            assert read_features(str(path), 2).shape[1] == 2
+
+
+def test_the_hash_in_fingerprints_is_fnv_1a():
+    assert [hash_text(text) % 2**64 for text in ("", "foobar")] == [0xCBF29CE484222325, 0x85944171F73967E8]
+
+
+texts = st.text(st.sampled_from('"""E#\\ \t\r\n\ufeff\u2028\x0b,;{[a1'), min_size=1) | st.text(min_size=1)
+seconds = st.floats(0, 1e4)
+rows = st.builds(
+    Row,
+    line=st.just(0),
+    id=texts,
+    audio=st.sampled_from(["/a.wav", "/p.clips:0:64", '/ "a"\tb']),
+    text=texts,
+    codes=st.sampled_from(["", "1,2"]),
+    start=seconds,
+    end=st.none() | st.floats(1e4, 2e4),
+    channel=st.none() | st.integers(0, 99),
+    duration=st.none() | seconds,
+)
+extras = st.lists(st.sampled_from(["codes", "start", "end", "channel", "duration"]), unique=True)
+
+
+@given(
+    rows=st.lists(rows, min_size=1, max_size=4),
+    fields=extras.flatmap(lambda more: st.permutations([*FIELDS[:3], *more])),
+)
+def test_written_rows_read_back_the_same(tmp_path_factory, rows, fields):
+    path = tmp_path_factory.mktemp("written") / "m.tsv"
+    path.write_bytes((header_line(fields) + "".join(row_line(row, fields) for row in rows)).encode())
+    for back, row in zip(open_manifest(path, fields=FIELDS), rows, strict=True):
+        kept = {field: getattr(row, field) for field in fields}
+        assert back == replace(back, **kept) and back.end in (None, row.end)
