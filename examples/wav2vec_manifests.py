@@ -1,4 +1,4 @@
-"""Splits a TSV of ids and audio paths into fairseq's wav2vec manifests, holding every tenth clip out as valid.tsv."""
+"""Splits a manifest of whole audio files into fairseq's wav2vec manifests, holding every tenth clip out as valid.tsv."""
 
 import argparse
 import os
@@ -11,10 +11,13 @@ from polyfeed.manifest import open_manifest
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tsv")
+    parser.add_argument("manifest")
     parser.add_argument("folder", type=Path)
     args = parser.parse_args()
-    paths = [row.audio for row in open_manifest(args.tsv, fields=("id", "audio", "codes"))]
+    rows = open_manifest(args.manifest, fields=("id", "audio", "codes"))
+    if any(row.start or row.end is not None or row.channel is not None for row in rows):
+        parser.error(f"{args.manifest} names segments or channels, which a wav2vec manifest cannot hold")
+    paths = [row.audio for row in rows]
     root = os.path.commonpath([os.path.dirname(path) for path in paths])
     lines = [f"{os.path.relpath(path, root)}\t{soundfile.info(path).frames}\n" for path in paths]
     args.folder.mkdir(parents=True, exist_ok=True)

@@ -9,37 +9,22 @@ transcripts=${1:-}/transcript/aishell_transcript_v0.8.txt
 CORPUS=$(cd "$1" && pwd) OUT=$2
 source "$(dirname "$0")/../three_stages.sh"
 
-# clips SPLIT: the id and path of every clip.
-clips() { find -L "$audio/$1" -name '*.wav' | LC_ALL=C sort | awk -F / '{ print substr($NF, 1, length($NF) - 4) "\t" $0 }'; }
-
-# pairs SPLIT: the clips that have a transcript. A few hundred have none, and serve as audio only.
-pairs() {
-  printf 'id\tpath\ttext\n'
-  clips "$1" | awk -v name="$1" '
-    NR == FNR { id = $1; $1 = ""; if (NF > 1) text[id] = substr($0, 2); next }
-    $1 in text { print $0 "\t" text[$1]; next }
-    { without++ }
-    END { if (without) print name ": " without " clips have no transcript" > "/dev/stderr" }
-  ' "$transcripts" -
-}
-
-if [[ ! -f $OUT/prepared/task.flags ]]; then
-  audio=$CORPUS/wav
-  if [[ ! -d $audio/train ]]; then
-    audio=$(cd "$OUT" && pwd)/wav
+audio=$CORPUS/wav
+if [[ ! -d $audio/train ]]; then
+  audio=$(cd "$OUT" && pwd)/wav
+  ln -sfn "$CORPUS/transcript" "$OUT/transcript"  # where polyfeed looks for them: beside wav
+  if [[ ! -f $OUT/prepared/task.flags ]]; then
     mkdir -p "$audio"
     for archive in "$CORPUS"/wav/*.tar.gz; do tar -xzf "$archive" -C "$audio"; done
   fi
-  for split in train dev test; do pairs "$split" > "$OUT/$split.tsv"; done
-  clips train > "$OUT/audio.tsv"
 fi
-prepare --lang zh --speech-text-data "$OUT/train.tsv" --audio-data "$OUT/audio.tsv" \
+prepare --lang zh --speech-text-data "$audio/train" --audio-data "$audio/train" \
   ${LEXICON:+--text2phone-path "$LEXICON"} --audio-code-dict-size 500
 
-common=(--arch mmspeech_base --valid-data "$OUT/dev.tsv" --max-tgt-length 128 --sentence-avg
+common=(--arch mmspeech_base --valid-data "$audio/dev" --max-tgt-length 128 --sentence-avg
   --num-workers 4 --log-interval 200 $(precision))
 stage 1 "${common[@]}" $(updates 10000 1000) --lr 5e-4 --max-tokens 4000
 stage 2 "${common[@]}" $(updates 60000 5000) --lr 5e-4 --max-tokens 30000
 stage 3 "${common[@]}" $(updates 40000 2500) --lr 2e-4 --max-tokens 30000
 
-decode test "$OUT/test.tsv" --max-tokens 30000 --beam 5 --max-len-b 128
+decode test "$audio/test" --max-tokens 30000 --beam 5 --max-len-b 128

@@ -9,31 +9,21 @@ set -euo pipefail
 CORPUS=$(cd "$1" && pwd) OUT=$2
 source "$(dirname "$0")/../three_stages.sh"
 
-# manifest SUBSET...   Each chapter's *.trans.txt has lines "ID WORDS", and ID.flac lies beside it.
-manifest() {
-  printf 'id\tpath\ttext\n'
-  find -L "$@" -name '*.trans.txt' -exec awk -v OFS='\t' 'NF {
-    folder = FILENAME; sub(/[^\/]*$/, "", folder)
-    print $1, folder $1 ".flac", substr($0, length($1) + 2)
-  }' {} + | LC_ALL=C sort
-}
-
 text=()
 if [[ ! -f $OUT/prepared/task.flags ]]; then
+  rm -f "$OUT"/{pairs,audio}.tsv
   # shellcheck disable=SC2086
-  manifest "$CORPUS"/${PAIRED:-train-*}/ > "$OUT/pairs.tsv"
-  manifest "$CORPUS"/train-*/ | cut -f 1,2 > "$OUT/audio.tsv"
-  manifest "$CORPUS/dev-clean" > "$OUT/dev-clean.tsv"
+  polyfeed convert "$CORPUS"/${PAIRED:-train-*}/ --out "$OUT/pairs.tsv"
+  polyfeed convert "$CORPUS"/train-*/ --fields id,audio --out "$OUT/audio.tsv"
   if [[ -n ${LM_TEXT:-} ]]; then
-    gzip -cdf "$LM_TEXT" | awk -v stride="${LM_STRIDE:-10}" 'NF && NR % stride == 0 { print "lm" NR "\t" $0 }' \
-      > "$OUT/text.tsv"
-    text=(--text-data "$OUT/text.tsv")
+    gzip -cdf "$LM_TEXT" | awk -v stride="${LM_STRIDE:-10}" 'NR % stride == 0' > "$OUT/text.txt"
+    text=(--text-data "$OUT/text.txt")
   fi
 fi
 prepare --lang en --speech-text-data "$OUT/pairs.tsv" --audio-data "$OUT/audio.tsv" "${text[@]}" \
   --vocab-size 5000 --audio-code-dict-size 500
 
-common=(--arch mmspeech_base --valid-data "$OUT/dev-clean.tsv" --max-tgt-length 128 --sentence-avg
+common=(--arch mmspeech_base --valid-data "$CORPUS/dev-clean" --max-tgt-length 128 --sentence-avg
   --num-workers 4 --save-interval-updates 5000 --keep-interval-updates 1 --log-interval 200 $(precision))
 stage 1 "${common[@]}" $(updates 50000 2500) --lr 5e-4 --max-tokens 16000
 stage 2 "${common[@]}" $(updates 200000 10000) --lr 5e-4 --max-tokens 40000
@@ -41,7 +31,5 @@ stage 3 "${common[@]}" $(updates 60000 2500) --lr 2e-4 --max-tokens 40000
 
 for subset in "$CORPUS"/test-*/; do
   [[ -d $subset ]] || continue
-  name=$(basename "$subset")
-  manifest "$subset" > "$OUT/$name.tsv"
-  decode "$name" "$OUT/$name.tsv" --max-tokens 40000 --beam 5 --max-len-b 256
+  decode "$(basename "$subset")" "$subset" --max-tokens 40000 --beam 5 --max-len-b 256
 done

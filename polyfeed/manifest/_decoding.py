@@ -29,7 +29,7 @@ codecs.register_error(_MARK_ERRORS, lambda error: (UNDECODABLE, cast(UnicodeDeco
 
 # Each holds a byte that no text does, so no id is mistaken for one.
 _REFUSED = {
-    rb"PAR1[\x00-\x1f]": "a Parquet file; export its paths and transcripts as TSV or JSON lines",
+    rb"PAR1\x15": "a Parquet file; export its paths and transcripts as TSV or JSON lines",
     rb"ARROW1\0|\xff{4}": "an Arrow file; export its paths and transcripts as TSV or JSON lines",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
     rb".{257}ustar(\0|  \0)": "a tar archive, such as a WebDataset, WeNet or NeMo shard; unpack it",

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from polyfeed.manifest._paths import looks_like_audio
+
 # Two of these for one field are ambiguous.
 _MAIN = {
     "id": ("id", "utt_id", "speech_id"),
@@ -49,7 +51,7 @@ def places_of_fields(names: Sequence[str], main_only: bool = False) -> dict[str,
 
 def is_header(cells: Sequence[str], main_only: bool = False) -> bool:
     fields = places_of_fields(cells, main_only).keys()
-    return len(fields) >= 2 and not fields.isdisjoint(_MAIN)
+    return len(fields) >= 2 and not fields.isdisjoint(_MAIN) and (main_only or not any(map(looks_like_audio, cells)))
 
 
 def find_header(lines: Sequence[Sequence[str]]) -> int | None:

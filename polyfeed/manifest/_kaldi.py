@@ -54,10 +54,10 @@ def is_kaldi_folder(folder: str) -> bool:
 def is_kaldi_file(file: TextFile) -> bool:
     """Such a file stands for its folder. Kaldi allows a tab after the id, but a header or more tabs make a table."""
     folder, name = os.path.split(file.path.removesuffix(".gz"))
-    if not (name.endswith(".scp") or (name in ("text", "segments") and is_kaldi_folder(folder))):
-        return False
-    cells = [line.strip().split("\t") for line in file.first_lines()[:1]]
-    return name == "segments" or not any(len(first) > 2 or is_header(first) for first in cells)
+    cells = "".join(file.first_lines()[:1]).strip().split("\t")
+    if not is_kaldi_folder(folder):
+        return name.endswith(".scp") and len(cells) == 1
+    return name == "segments" or ((name == "text" or name.endswith(".scp")) and len(cells) < 3 and not is_header(cells))
 
 
 def open_kaldi(request: Request) -> Manifest:

@@ -161,8 +161,9 @@ def _timing(named: dict[str, int], header: list[str], sample: list[list[str]], p
     for field in filter(named.__contains__, _headings.TIMING):
         place = named[field]
         filled = [cells[place] for cells in sample if place < len(cells) and cells[place] not in ("", "-1", "-1.0")]
-        if filled and all(number(cell) is None for cell in filled):
-            logger.warning("%s: the column %r is ignored, since %r is no number", path, header[place], filled[0][:40])
+        words = [cell for cell in filled if number(cell) is None]
+        if 2 * len(words) > len(filled):
+            logger.warning("%s: the column %r is ignored, since %r is no number", path, header[place], words[0][:40])
         else:
             columns[field] = place
     return columns
