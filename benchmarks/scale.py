@@ -1,8 +1,8 @@
 """Indexes, reopens, plans and resumes manifests of millions of pairs, each step in a process of its own. Linux only.
 
-Rows have distinct ids and transcripts of 5 to 30 words, and share 64 real clips. Times are wall-clock, with the CPU time
-of all processes beside them. They leave out what a run pays at any size: imports, dictionaries and loading kernels.
-Ten million rows need 2.5 GB in the temporary folder.
+Rows have distinct ids and transcripts of 5 to 32 words, and share 64 clips of noise. Times are wall-clock, beside the
+CPU time of all processes. They leave out what a run pays at any size: imports, dictionaries and loading kernels.
+Ten million rows need 2 GB in the temporary folder.
 """
 
 import argparse
@@ -48,11 +48,10 @@ def write_clips(folder: Path) -> list[float]:
 
 def write_manifest(path: Path, rows: int, durations: list[float]) -> None:
     draw = np.random.default_rng(rows)
-    counts = [int(2 * durations[number % CLIPS]) for number in range(SENTENCES)]
-    tails = [
-        f"clip{number % CLIPS}.wav\t{' '.join(draw.choice(WORDS.split(), count + 1))}\t{durations[number % CLIPS]:.2f}\n"
-        for number, count in enumerate(counts)
-    ]
+    tails = []
+    for clip in (number % CLIPS for number in range(SENTENCES)):
+        words = draw.choice(WORDS.split(), int(2 * durations[clip]) + 1)
+        tails.append(f"clip{clip}.wav\t{' '.join(words)}\t{durations[clip]:.2f}\n")
     with open(path, "w") as file:
         file.write("id\tpath\ttext\tduration\n")
         for start in range(0, rows, SENTENCES):

@@ -1,4 +1,4 @@
-"""Splits a manifest of whole audio files into fairseq's wav2vec manifests, holding every tenth clip out as valid.tsv."""
+"""Splits a manifest of whole audio files into wav2vec manifests, holding every tenth clip out as valid.tsv."""
 
 import argparse
 import os

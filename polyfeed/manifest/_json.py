@@ -20,21 +20,25 @@ Record = dict[str, Any]
 _LONGEST_RECORD = 1 << 26  # a cut of a long recording holds all its supervisions and alignments
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)  # numbers stay as typed
 _SPACE = re.compile(r"\s*")
+_PREAMBLE = re.compile(r"((#|//)[^\t\n]*\n|\s)*")
 _COMMENT = ("#", "//")
 _SHAPES = "write one object for each row, on lines of their own or in an array"
 
 
 def is_json(file: TextFile) -> bool:
-    return bool(
-        re.match(r'((#|//)[^\t\n]*\n|\s)*(\[\s*)?\{\s*"', file.head) or re.fullmatch(r"\s*\[\s*]\s*", file.head)
-    )
+    return bool(re.match(r'(\[\s*)?\{\s*"|\[\s*]\s*$', file.head[_start(file.head) :]))
+
+
+def _start(text: str) -> int:
+    """Past any comments."""
+    return _PREAMBLE.match(text).end()  # type: ignore[union-attr]
 
 
 def records(file: TextFile) -> Iterator[tuple[int, Record | Fault]]:
     """Each with its line. Numbers are strings."""
     if file.first_lines()[0].strip() == "{":
         raise DataError(f"{file.path}: one JSON object, as SpeechBrain and ESPnet write, is not supported; {_SHAPES}")
-    for number, value in _array(file) if file.head.lstrip().startswith("[") else _lines(file):
+    for number, value in _array(file) if file.head.startswith("[", _start(file.head)) else _lines(file):
         yield number, value if isinstance(value, dict | Fault) else Fault("expected a JSON object")
 
 
@@ -54,7 +58,7 @@ def _lines(file: TextFile) -> Iterator[tuple[int, Any]]:
 def _array(file: TextFile) -> Iterator[tuple[int, Any]]:
     """Value by value, to know the line of each."""
     text = file.whole()
-    at = text.index("[")
+    at = _start(text)
     line, counted = 1, 0
 
     def next_mark(place: int) -> int:

@@ -56,8 +56,8 @@ def is_kaldi_file(file: TextFile) -> bool:
     folder, name = os.path.split(file.path.removesuffix(".gz"))
     cells = "".join(file.first_lines()[:1]).strip().split("\t")
     if not is_kaldi_folder(folder):
-        return name.endswith(".scp") and len(cells) == 1
-    return name == "segments" or ((name == "text" or name.endswith(".scp")) and len(cells) < 3 and not is_header(cells))
+        return file.suffix == ".scp" and len(cells) == 1
+    return name == "segments" or ((name == "text" or file.suffix == ".scp") and len(cells) < 3 and not is_header(cells))
 
 
 def open_kaldi(request: Request) -> Manifest:
@@ -65,7 +65,7 @@ def open_kaldi(request: Request) -> Manifest:
     folder = given if os.path.isdir(given) else os.path.dirname(given)
     paths = {name: _existing(folder, name) for name in ("wav.scp", "segments", "text", "utt2dur", "reco2dur")}
     name = os.path.basename(given).removesuffix(".gz")
-    if name.endswith(".scp") and name not in ("wav.scp", "feats.scp"):
+    if name.lower().endswith(".scp") and name not in ("wav.scp", "feats.scp"):
         paths |= {"wav.scp": given, "segments": None}
     if "text" not in request.fields:
         paths["text"] = None

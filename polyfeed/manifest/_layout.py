@@ -32,7 +32,8 @@ class Layout:
 
 
 def split_cells(line: str) -> list[str]:
-    return [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
+    line = line.rstrip(" \t").lstrip(" ")
+    return [cell.strip(" ") for cell in line.split("\t")] if " \t" in line or "\t " in line else line.split("\t")
 
 
 def _cells_at(lines: Lines, indices: Iterable[int]) -> Iterator[NumberedCells]:

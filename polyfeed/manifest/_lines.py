@@ -55,17 +55,17 @@ class Lines:
             raise RowError(self.path, number, self._cause(data)) from None
 
     def read(self, start: int, end: int) -> bytes:
-        def attempt() -> bytes:
-            # pread keeps no position, so forked workers can share the descriptor.
-            data = os.pread(self._descriptor, end - start, start)
-            if self._stored_stamp and stamp_of(os.fstat(self._descriptor)) != self._stored_stamp:
-                raise DataError(f"{self.path} was changed while it was in use")
-            return data
-
+        """pread keeps no position, so forked workers can share the descriptor."""
         try:
-            return retrying(self.path, attempt)
+            data, status = retrying(self.path, lambda: (os.pread(self._descriptor, end - start, start), self._status()))
         except OSError as error:
             raise DataError(f"{self.path}: {error.strerror}") from None
+        if status != self._stored_stamp:
+            raise DataError(f"{self.path} was changed while it was in use")
+        return data
+
+    def _status(self) -> list[int] | None:
+        return self._stored_stamp and stamp_of(os.fstat(self._descriptor))
 
     def _cause(self, undecodable: bytes) -> str:
         return NOT_UTF8

@@ -29,7 +29,7 @@ class Manifest(Sequence[Row]):
     """Made by :func:`open_manifest`. Reading a malformed row raises ``RowError``."""
 
     path: str  # the file that line numbers refer to
-    _fields: tuple[str, ...]  # the attributes of Row that it has a column for, of those that it reads
+    _fields: tuple[str, ...]  # the attributes of Row that any of its rows may have
 
     @overload
     def __getitem__(self, index: int) -> Row: ...

@@ -23,7 +23,8 @@ class TsvManifest(Manifest):
         self.path, self._lines, self._layout, self._verbatim = lines.path, lines, layout, request.verbatim
         self._length = len(lines) - layout.first
         columns = layout.columns
-        self._fields = tuple(field for field in COLUMNS if field in columns or field == "id")
+        implied = ["id", *["end"] * ("start" in columns and "duration" in columns)]
+        self._fields = tuple(field for field in COLUMNS if field in columns or field in implied)
         self._required = [(field, columns[field]) for field in FIELDS if field in columns and field != OPTIONAL]
         self._places = [columns.get(field, -1) for field in COLUMNS]
         self._timed = not columns.keys().isdisjoint(TIMING)
@@ -69,6 +70,8 @@ class TsvManifest(Manifest):
         if audio:
             if audio[-1] == "|" or "://" in audio:
                 audio, channel = audio_source(audio, channel)
+                if channel is not None and "channel" not in layout.columns:  # a copy of the table would lose it
+                    raise DataError("in a table, a command may pick a channel only beside a column named channel")
             audio = audio if audio[0] == "/" else self._audio_folder + audio
         return Row(line, name, audio, text, codes, start, end, channel, duration, int(samples) if samples else None)
 

@@ -1,6 +1,8 @@
 """Pronunciation lexicons: MMSpeech's, Kaldi's with or without probabilities, and the Montreal Forced Aligner's."""
 
+import csv
 import re
+from contextlib import suppress
 from itertools import dropwhile
 
 from polyfeed._files import PathLike, read_lines
@@ -13,18 +15,36 @@ _WHOLE_NUMBER = re.compile(r"\d+")
 def read_lexicon(path: PathLike) -> dict[str, list[str]]:
     """The phones of each word, in lower case. The first entry of a word counts."""
     lexicon: dict[str, list[str]] = {}
-    for number, line in read_lines(path):
-        word, _, rest = line.strip().partition("\t" if "\t" in line.strip() else " ")
-        columns = [column.strip() for column in rest.split("\t")]
+    lines = [(number, line.strip()) for number, line in read_lines(path) if not re.match(r"# [^\t]*$", line)]
+    separator = _csv_separator([line for _, line in lines])
+    for number, line in lines:
+        word, *columns = map(str.strip, _cells(line, separator) or [""])
         # A column of one number beside the phones is a count or a probability, unless the phones are numbers too.
         spoken = [column for column in columns if not _WHOLE_NUMBER.fullmatch(column)]
         phones = _without_probabilities(spoken) or _without_probabilities(columns)
         if not phones:
             raise RowError(path, number, f"expected a word, a tab and its phones, not {line[:200]!r}")
-        lexicon.setdefault(word.strip().lower(), phones)
+        lexicon.setdefault(word.lower(), phones)
     if not lexicon:
         raise DataError(f"{path}: has no entries")
+    if 2 * sum(" " in word and len(phones) == 1 for word, phones in lexicon.items()) > len(lexicon):
+        raise DataError(f"{path}: the phones stand before the words; swap the columns")
     return lexicon
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator:
+        with suppress(csv.Error):
+            return next(csv.reader([line], delimiter=separator))
+    return line.split("\t") if "\t" in line else line.split(" ", 1)
+
+
+def _csv_separator(lines: list[str]) -> str | None:
+    """Where a spreadsheet saved it. A few words may hold quotes or commas, but not most."""
+    for separator, start in (("\t", r'"[^\t]+"\t'), (",", r"[^\s,]+,[^\t]+$"), (";", r"[^\s;]+;[^\t]+$")):
+        if 2 * sum(bool(re.match(start, line)) for line in lines[:100]) > len(lines[:100]):
+            return separator
+    return None
 
 
 def _without_probabilities(columns: list[str]) -> list[str]:

@@ -59,7 +59,11 @@ def test_nemo_and_wenet_as_their_own_tests_have_them(shared):
             [("u", "fbank.zip:64:900", "meant")],
         ),
         ({"m.jsonl": '{"id": 7, "audio": {"path": "a.wav"}, "text": 1.50}\n'}, {}, [("7", "a.wav", "1.50")]),
-        ({"m.json": '[\n{"wav": "a.wav", "offset": 2, "txt": "a\\nb"}]'}, {}, [("a.wav@2.0", "a.wav", "a b")]),
+        (
+            {"m.json": '// rows [1]\n[\n{"wav": "a.wav", "offset": 2, "txt": "a\\nb"}]'},
+            {},
+            [("a.wav@2.0", "a.wav", "a b")],
+        ),
         ({"m.jsonl": '{"key": "u", "wav": "a.wav", "codes": [3, 1]}'}, AUDIO, [("u", "a.wav", "3,1")]),
         (
             {"lm.txt": "one, two\n\nNA\n3\t4\n007\n"},
@@ -67,6 +71,8 @@ def test_nemo_and_wenet_as_their_own_tests_have_them(shared):
             [(n, "", t) for n, t in zip("1345", ["one, two", "NA", "3 4", "007"], strict=True)],
         ),
         ({"lm.txt.gz": gzip.compress(b"see a.wav\n")}, TEXT, [("1", "", "see a.wav")]),
+        ({"NOISE.SCP": "u a.wav\n"}, AUDIO, [("u", "a.wav", "")]),
+        ({"m.tsv": "PAR1\ta.wav\tstart\nkey\tb.wav\tend\n"}, {}, [("PAR1", "a.wav", "start"), ("key", "b.wav", "end")]),
         ({"noise.lst": "a.wav\nb c.wav\n"}, AUDIO, [("a.wav", "a.wav", ""), ("b c.wav", "b c.wav", "")]),
         ({"m.tsv": "a.wav\tone\n"}, {}, [("a.wav", "a.wav", "one")]),
         ({"m.tsv": "u\ta.wav\tone\n"}, AUDIO, [("u", "a.wav", "")]),
@@ -78,7 +84,7 @@ def test_nemo_and_wenet_as_their_own_tests_have_them(shared):
         ),
         ({"wav.scp": "u\tmy a.wav\n", "text.gz": gzip.compress(b"u  one two \n")}, {}, [("u", "my a.wav", "one two")]),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_each_format_gives_its_rows(tmp_path, files, options, expected):
     assert summary(open_manifest(write_files(tmp_path, files), **options), tmp_path) == expected

@@ -1,4 +1,4 @@
-"""No file makes a reader do anything but give rows or raise DataError. POLYFEED_FUZZ_ROUNDS asks for a longer search."""
+"""No file makes a reader do anything but give rows or raise DataError. POLYFEED_FUZZ_ROUNDS searches longer."""
 
 import gzip
 import json
@@ -95,7 +95,8 @@ def test_damaged_manifests(tmp_path, quick_cache, kind):
         victim = draw.choice(list(files))
         files[victim] = mutate(files[victim], draw)
         if draw.random() < 0.1:
-            files[victim] = draw.choice([bytes, lambda data: mutate(data, draw)])(gzip.compress(files[victim], mtime=0))
+            packed = gzip.compress(files[victim], mtime=0)
+            files[victim] = draw.choice([packed, mutate(packed, draw)])
         for name, data in files.items():
             (folder / name).write_bytes(data)
         read_all(folder / next(iter(files)), draw.choice([FIELDS, FIELDS[:3], FIELDS[:2], FIELDS[::2]]))

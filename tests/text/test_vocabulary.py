@@ -75,6 +75,15 @@ def test_a_lexicon_as_toolkits_write_it(tmp_path, line):
     assert read_lexicon(tmp_path / "lexicon.txt") == {"你好": ["n", "i3", "h", "ao3"], "ok": ["7", "12"]}
 
 
+@pytest.mark.parametrize("form", ["{},{}", "{};{}", '"{}"\t"{}"', '"{}","{}"', "# a comment\n{}\t{}"])
+def test_a_lexicon_as_spreadsheets_save_it(tmp_path, form):
+    (path := tmp_path / "lexicon.txt").write_text("\n".join([form.format("你", "n i3"), form.format("好", "h ao3")]))
+    assert read_lexicon(path) == {"你": ["n", "i3"], "好": ["h", "ao3"]}
+    path.write_text("n i3\t你\n")
+    with pytest.raises(DataError, match="swap the columns"):
+        read_lexicon(path)
+
+
 def test_a_word_without_phones_is_named(tmp_path):
     (tmp_path / "lexicon.txt").write_text("a\tei1\nb\t0.5\n")
     with pytest.raises(DataError, match="line 2: expected a word, a tab and its phones"):
