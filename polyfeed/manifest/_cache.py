@@ -7,6 +7,7 @@ version is simply replaced.
 import hashlib
 import json
 import logging
+import mmap
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -30,6 +31,15 @@ _ALIGNMENT = 64
 class Table:
     values: NDArray[np.int64]  # of two dimensions
     notes: Any = None  # anything that JSON holds
+
+
+def release_pages(values: NDArray[np.int64]) -> None:
+    """Takes the pages of a mapped table out of this process's resident memory, until they are read again."""
+    owner: Any = values
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def cache_folder() -> Path:

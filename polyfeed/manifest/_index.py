@@ -24,7 +24,7 @@ Measure = Callable[[Row], Sequence[int]]
 Faults = list[tuple[int, str]]  # a row and the cause
 
 _FAULTS_LISTED = 20  # how far past the budget a scan goes on, so that one run shows many faults
-_HASHED_AT_ONCE = 1 << 18
+_AT_ONCE = 1 << 18  # rows, so that no step needs memory in proportion to them all
 
 
 def require_distinct_ids(indexes: Sequence["RowIndex"]) -> None:
@@ -81,11 +81,11 @@ class RowIndex:
         def compute() -> Table:
             digest = hashlib.blake2b(rows.data, digest_size=8)
             for name in (name for name in self._names if name not in self._advisory):
-                for start in range(0, len(rows), _HASHED_AT_ONCE):
-                    digest.update(self[name][rows[start : start + _HASHED_AT_ONCE]].data)
+                for start in range(0, len(rows), _AT_ONCE):
+                    digest.update(self[name][rows[start : start + _AT_ONCE]].data)
             return Table(np.zeros((1, 1), np.int64), digest.hexdigest())
 
-        if len(rows) <= _HASHED_AT_ONCE:
+        if len(rows) <= _AT_ONCE:
             return str(compute().notes)
         entry = CacheEntry([*self._identity, "fingerprint", xxhash.xxh3_128_hexdigest(rows.data)], [self._build])
         return str(entry.get(compute).notes)
@@ -142,18 +142,23 @@ class RowIndex:
                 progress.update(len(rows))
         usable = np.ones(count, np.bool_)
         usable[[row for row, _ in faults]] = False
-        repeats = self._repeated_ids(table[0], usable, most_faults)
+        repeats = self._repeated_ids(table[0], usable, most_faults, scratch=table[-1])
         if len(repeats) >= most_faults:
             self._charge([*faults, *repeats], budget)
         usable[[row for row, _ in repeats]] = False
-        table[-1, : usable.sum()] = np.flatnonzero(usable)
-        notes = {"faults": faults, "repeats": repeats, "usable": int(usable.sum()), "build": uuid.uuid4().int}
+        filled = 0
+        for start in range(0, count, _AT_ONCE):
+            numbers = np.flatnonzero(usable[start : start + _AT_ONCE]) + start
+            table[-1, filled : filled + len(numbers)] = numbers
+            filled += len(numbers)
+        notes = {"faults": faults, "repeats": repeats, "usable": filled, "build": uuid.uuid4().int}
         return Table(table, notes)
 
-    def _repeated_ids(self, hashes: Integers, usable: NDArray[np.bool_], most: int) -> Faults:
-        ordered = hashes[usable]
-        ordered.sort()
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    def _repeated_ids(self, hashes: Integers, usable: NDArray[np.bool_], most: int, scratch: Integers) -> Faults:
+        scratch[:] = hashes
+        scratch.sort()
+        repeated = scratch[1:][scratch[1:] == scratch[:-1]]
+        repeated = repeated[repeated != 0]  # which bad rows have
         firsts: dict[int, int] = {}
         faults: Faults = []
         for row in map(int, np.flatnonzero(np.isin(hashes, repeated) & usable) if len(repeated) else ()):

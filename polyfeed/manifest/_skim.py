@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyfeed._jit import inlined, kernel
+from polyfeed.manifest._cache import release_pages
 from polyfeed.manifest._decoding import LONGEST_LINE
 from polyfeed.manifest._tsv import COLUMNS, TsvManifest
 
@@ -58,6 +59,7 @@ def skim(manifest: TsvManifest, rows: range) -> Summary:
             if not _is_utf8(data):
                 regular[done:stop] &= [_is_utf8(data[start:end]) for start, end in bounds.tolist()]
         done = stop
+    release_pages(lines.spans)  # a scan never comes back
     return Summary(regular, counts[0], counts[1], seconds, counts[2], counts[3], counts[4])
 
 
