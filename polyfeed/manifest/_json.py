@@ -36,7 +36,7 @@ def _start(text: str) -> int:
 
 def records(file: TextFile) -> Iterator[tuple[int, Record | Fault]]:
     """Each with its line. Numbers are strings."""
-    if file.first_lines()[0].strip() == "{":
+    if [line.strip() for line in file.first_lines()[:1]] == ["{"]:
         raise DataError(f"{file.path}: one JSON object, as SpeechBrain and ESPnet write, is not supported; {_SHAPES}")
     for number, value in _array(file) if file.head.startswith("[", _start(file.head)) else _lines(file):
         yield number, value if isinstance(value, dict | Fault) else Fault("expected a JSON object")

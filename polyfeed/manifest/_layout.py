@@ -87,9 +87,13 @@ def _header(top: list[list[str]], lines: Lines, request: Request) -> tuple[list[
 
 
 def _is_title(cells: list[str]) -> bool:
-    """As against a row whose tabs were lost."""
+    """As against a row that has lost its tabs, or all but its id."""
+    words = cells[0].split()
+    if len(cells) > 1 or not words:
+        return False
+    starts_with_id = len(words) == 1 or any(map(str.isdigit, words[0]))
     names_audio = re.search(rf"\.({AUDIO_SUFFIXES})\b", cells[0], re.IGNORECASE)
-    return len(cells) == 1 and bool(cells[0]) and (cells[0].startswith("#") or not names_audio)
+    return words[0].startswith("#") or not (starts_with_id or names_audio)
 
 
 def _selected(request: Request) -> dict[str, int]:

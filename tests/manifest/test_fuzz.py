@@ -102,6 +102,13 @@ def test_damaged_manifests(tmp_path, quick_cache, kind):
         read_all(folder / next(iter(files)), draw.choice([FIELDS, FIELDS[:3], FIELDS[:2], FIELDS[::2]]))
 
 
+def test_an_empty_file_of_recordings(tmp_path):
+    (tmp_path / "supervisions.json").write_text(json.dumps(SUPERVISION))
+    (tmp_path / "recordings.json").touch()
+    with pytest.raises(RowError, match="'r' is not among the recordings"):
+        open_manifest(tmp_path)[0]
+
+
 def test_damaged_features(tmp_path):
     np.save(path := tmp_path / "a.npy", np.ones((3, 2), np.float32))
     whole = path.read_bytes()

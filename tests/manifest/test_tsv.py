@@ -88,6 +88,12 @@ def test_a_transcripts_own_quotes_stay(tmp_path, header):
     assert read(write_rows(tmp_path / "m.tsv", header + rows)) == rows
 
 
+@pytest.mark.parametrize("first", ["utt", "utt1 some words", "x x.wav words"])
+def test_a_broken_first_row_is_no_title(tmp_path, first):
+    with pytest.raises(RowError, match="line 1: no audio"):
+        read(write_rows(tmp_path / "m.tsv", [(first,), *ROWS]))
+
+
 def test_columns_of_timing_are_read_unless_they_hold_something_else(tmp_path, caplog):
     (tmp_path / "m.csv").write_text("path;offset;duration;channel;text\na.wav;1,5;2;radio 4;x\na.wav;;N/A;news;y\n")
     timing = [(row.id, row.start, row.end, row.channel, row.duration) for row in open_manifest(tmp_path / "m.csv")]
