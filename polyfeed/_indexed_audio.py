@@ -29,8 +29,8 @@ logger = logging.getLogger("polyfeed")
 _STATED = "stated "  # starts the fingerprint of a plan made from stated durations
 
 _SAMPLED_ROWS = 500
-# A stated length is far off beyond both of these. MP3 decoders alone differ by 60 ms.
-_GAP_SECONDS, _GAP_SHARE = 0.07, 0.1
+# A stated length is far off from a tenth of the clip, within these seconds. MP3 decoders alone differ by 60 ms.
+_GAP_SHARE, _LEAST_GAP, _MOST_GAP = 0.1, 0.07, 0.5
 _ROUNDING = 1e-3  # of a sample, lost where a count is written in seconds
 _LONGEST_STATED = 24 * 3600
 
@@ -53,7 +53,8 @@ class Labels:
 
 
 def far_from_stated(row: Row, seconds: float) -> bool:
-    return row.duration is not None and abs(seconds - row.duration) > max(_GAP_SECONDS, _GAP_SHARE * seconds)
+    allowed = min(max(_GAP_SHARE * seconds, _LEAST_GAP), _MOST_GAP)
+    return row.duration is not None and abs(seconds - row.duration) > allowed
 
 
 def features_of(front_end: FrontEnd, sound: Any, key: int) -> Features:
