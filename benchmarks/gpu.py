@@ -138,7 +138,11 @@ def waiting(corpus: Corpus, args: argparse.Namespace, on_device: bool) -> str:
     flags += ["--criterion=speech_pretrain_loss", "--optimizer=adam", "--lr=1e-5", "--num-workers=2", "--no-save"]
     flags += [f"--max-update={args.updates}", f"--max-tokens={args.max_tokens}", f"--save-dir={corpus.folder}/run"]
     flags += ["--log-format=json", "--log-interval=1", "--disable-validation", "--distributed-world-size=1"]
-    command = [sys.executable, "-m", "fairseq_cli.train", *flags, "--bf16" if args.device == "cuda" else "--cpu"]
+    command: list[Any] = [
+        Path(sys.executable).with_name("fairseq-train"),
+        *flags,
+        "--bf16" if args.device == "cuda" else "--cpu",
+    ]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
         raise SystemExit(done.stdout[-4000:])

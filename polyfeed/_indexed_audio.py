@@ -57,11 +57,6 @@ def far_from_stated(row: Row, seconds: float) -> bool:
     return row.duration is not None and abs(seconds - row.duration) > allowed
 
 
-def features_of(front_end: FrontEnd, sound: Any, key: int) -> Features:
-    """Of what ``IndexedAudio.load`` gives."""
-    return front_end.from_features(sound, key) if sound.ndim == 2 else front_end(sound, key)
-
-
 def revert(stream: Any, fingerprint: str, open_verbatim: Callable[[], Any]) -> bool:
     """Makes ``stream`` the one that the first release would have opened, if that has the saved fingerprint.
 
@@ -101,6 +96,8 @@ class IndexedAudio:
         else:
             self.index = self.measured = self._measure_rows(manifest, labels, budget)
         self._any_stored = bool(self.measured["stored"].any())
+        if self._any_stored and front_end.deferred_split:
+            raise DataError(f"{manifest.path}: names stored features, which --device-front-end cannot take")
         self.report(
             np.flatnonzero(self.measured["gap"]), "have a length far from the stated one, and the real one is used"
         )

@@ -23,6 +23,7 @@ from polyfeed._files import atomic_write, read_text, write_text
 from polyfeed._parallel import ordered_map
 from polyfeed._row_audio import read_row
 from polyfeed.audio._packed import SIGNATURE_SIZE, SUFFIX, encode_clip
+from polyfeed.audio._stored_features import holds_features
 from polyfeed.errors import DataError, RowError
 from polyfeed.manifest import Manifest, Row
 from polyfeed.manifest._pack import DESCRIPTION, ROWS, UNFINISHED, VERSION, checksum, pack_rows, read_description
@@ -116,6 +117,8 @@ class Packing:
         for index in rows:
             try:
                 row = self.manifest[index]
+                if holds_features(row.audio):
+                    raise DataError(f"{row.audio}: is stored features, and a pack holds audio")
                 samples = read_row(row, self.sample_rate)
                 whole = Row(row.line, row.id, "", row.text, row.codes, duration=len(samples) / self.sample_rate)
                 decoded.append((whole, encode_clip(samples, self.sample_rate)))

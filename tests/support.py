@@ -100,11 +100,12 @@ def run(*command, succeeds=True, cwd=None, **environment):
     return done.stdout
 
 
-def train(corpus, save_dir, *flags, ranks=1, **options):
+def train(corpus, save_dir, *flags, ranks=1, device="cpu", **options):
     """The stock fairseq-train, under torchrun for more than one rank."""
     launcher = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", ranks] * (ranks > 1)
     common = ["--save-dir", save_dir, "--log-format", "json", "--log-interval", 1, "--distributed-backend", "gloo"]
-    return run(*launcher, BIN / "fairseq-train", *PLUGIN, *corpus.flags, *SMALL_MODEL, *common, *flags, **options)
+    model = [flag for flag in SMALL_MODEL if device == "cpu" or flag != "--cpu"]
+    return run(*launcher, BIN / "fairseq-train", *PLUGIN, *corpus.flags, *model, *common, *flags, **options)
 
 
 def logged(output, tag):

@@ -9,6 +9,7 @@ from omegaconf import II, MISSING
 
 from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset
 from polyfeed._flags import flag
+from polyfeed.masked_audio.collate import Collater
 from polyfeed.masked_audio.settings import MaskedAudioSettings
 from polyfeed.masked_audio.stream import find_split, open_split
 
@@ -28,10 +29,11 @@ class MaskedAudioTask(LoaderTask):
         super().__init__(cfg)
         self.settings = MaskedAudioSettings(**{f.name: getattr(cfg, f.name) for f in fields(MaskedAudioSettings)})
         self.completed = self.settings.completed()
+        self._collater = Collater(self.completed)
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
         mixture = open_split(self.settings, find_split(self.cfg.data, split), split == self.cfg.train_subset)
         self.datasets[split] = MixtureDataset(mixture, seed=0)
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
-        return sample | {"net_input": sample["net_input"] | {"source": sample["net_input"]["source"].to(dtype)}}
+        return self._collater.finish(sample, dtype)

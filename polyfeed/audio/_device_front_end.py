@@ -112,7 +112,7 @@ class BatchedFrontEnd:
         given, tables = upload(decided, waves.device), self._tables.on(waves.device)
         if width == 0:
             return waves.new_zeros((len(waves), 0, front_end.width), dtype=torch.float32), given["stacked"]
-        with torch.autocast("cuda" if waves.is_cuda else "cpu", enabled=False):
+        with ops.in_float32(waves):
             samples = max(ops.fbank_width(front_end.options, frames), int(decided["samples"].max()))
             waves = self._at_speed_and_full_scale(waves, samples, given, tables)
             waves = waves[:, : ops.fbank_width(front_end.options, frames)]

@@ -21,6 +21,10 @@ def within(lengths: Tensor, width: int) -> Tensor:
     return torch.arange(width, device=lengths.device) < lengths[:, None]
 
 
+def in_float32(like: Tensor) -> torch.autocast:
+    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)
+
+
 def fitted(waves: Tensor, width: int) -> Tensor:
     """Cut or zero-padded to that many samples."""
     return waves[:, :width] if waves.size(1) >= width else functional.pad(waves, (0, width - waves.size(1)))

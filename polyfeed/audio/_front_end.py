@@ -19,7 +19,7 @@ from polyfeed.audio._fbank import normalised_fbank
 from polyfeed.audio._fbank_options import FbankOptions
 from polyfeed.audio._spec_augment import SpecAugment
 from polyfeed.audio._speed import change_speed, changed_length
-from polyfeed.audio._wave import Samples, Wave, as_wave
+from polyfeed.audio._wave import Samples, as_wave
 
 Integers = NDArray[np.int64]
 
@@ -107,11 +107,8 @@ class FrontEnd:
 
     def __call__(self, samples: Samples, key: int) -> Features:
         """(length, width)"""
-        return self.from_features(normalised_fbank(self.heard(samples, key), self.options), key)
-
-    def heard(self, samples: Samples, key: int) -> Wave:
-        """The audio that the features are of."""
-        return change_speed(self._corrupted(samples, key), self.speeds_for(np.array([key], np.uint64))[0])
+        wave = change_speed(self._corrupted(samples, key), self.speeds_for(np.array([key], np.uint64))[0])
+        return self.from_features(normalised_fbank(wave, self.options), key)
 
     def from_features(self, frames: Features, key: int) -> Features:
         """The transforms and the stacking. May overwrite ``frames``."""

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, help="folder for the pack; the same command goes on with one that was interrupted")
     add("--sample-rate", type=at_least(1000), default=16000, help="in Hz (default: %(default)s)")
     add("--rows-per-file", type=at_least(1), default=10_000, help="the unit of shards and of resuming (default: 10000)")
-    add_task_flags(parser, "audio_root", "max_bad_rows")
+    add_task_flags(parser, "audio_root", "manifest_encoding", "max_bad_rows")
     add_shard_flag(parser)
 
 
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from polyfeed._packer import Packing
     from polyfeed.manifest._detect import open_with_audio
 
-    manifest = open_with_audio(args.manifest, audio_root=args.audio_root)
+    manifest = open_with_audio(args.manifest, audio_root=args.audio_root, encoding=args.manifest_encoding)
     packing = Packing(manifest, Path(args.out), args.sample_rate, SkipBudget(args.max_bad_rows), args.rows_per_file)
     left = packing.run(args.shard)
     print(f"This shard is packed; others have {left} files to write" if left else f"Packed into {args.out}")

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from polyfeed.audio._front_end import FrontEnd
+from polyfeed.audio._stored_features import holds_features, read_features
 from polyfeed.errors import DataError
 from polyfeed.inspection.levels import Levels, measure_levels
 from polyfeed.inspection.run import Run
@@ -119,6 +120,11 @@ class Examiner:
                 raise DataError(f"the code {code} does not fit --audio-code-dict-size {self.audio_codes}")
 
     def _audio(self, row: Row, verdict: Verdict) -> None:
+        if holds_features(row.audio):
+            frames = len(read_features(row.audio, self.front_end.config.bins)) // self.front_end.stack
+            if frames < 1:
+                raise DataError(f"{row.audio}: too short for one frame")
+            return self._hold_to_max_tokens(min(frames, self.crop or frames), "frames", verdict)
         levels = verdict.levels = measure_levels(row)
         samples, speeds = levels.samples_at(self.front_end.sample_rate), self.front_end.speeds
         fewest, most = (int(self.front_end.length(samples, speed)) for speed in (max(speeds), min(speeds)))

@@ -104,10 +104,13 @@ def _fill(section: Section, examiner: Examiner, span_masks: torch.Tensor | None)
             f"{WARNINGS.get(kind, kind)}: {cause}" for kind, cause in verdict.remarks if kind != "no_codes"
         ]
         section.cards.append(card)
-        if view.features is None or view.wave is None:
+        if view.features is None:
             continue
         card.spectrogram = media.spectrogram(view.features, low, high)
         _add_masks(card, len(view.features), front_end.stack, None if span_masks is None else span_masks[place])
+        if view.wave is None:
+            card.facts.insert(0, f"{len(view.features)} frames of stored features")
+            continue
         peak = float(np.abs(view.wave).max())
         normalises_peak = view.cell_masks is None and peak > 0
         card.sound = media.sound(view.wave / peak if normalises_peak else view.wave, front_end.sample_rate)

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from polyfeed import rng
 from polyfeed._row_audio import read_row
 from polyfeed.audio import change_speed
-from polyfeed.audio._front_end import FrontEnd
+from polyfeed.audio._front_end import Deferred
 from polyfeed.audio._spec_augment import SpecAugment
+from polyfeed.audio._stored_features import count_frames, holds_features
 from polyfeed.audio._wave import Wave, as_wave
 from polyfeed.errors import RowError
 from polyfeed.inspection.run import Run
@@ -52,19 +53,6 @@ class Replayed:
     skipped: list[RowError]
 
 
-def entry_of(stream: Any, row: int) -> Row:
-    return stream.manifest[row]
-
-
-def as_heard(front_end: FrontEnd, entry: Row, key: int) -> Wave:
-    """The wave that the features are made of, before its peak is normalised."""
-    return change_speed(read_row(entry, front_end.sample_rate), _speed(front_end, key))
-
-
-def _speed(front_end: FrontEnd, key: int) -> float:
-    return float(front_end.speeds_for(np.array([key], np.uint64))[0])
-
-
 class Replayer:
     def __init__(self, run: Run, planner: Planner) -> None:
         self.run, self._planner = run, planner
@@ -87,7 +75,7 @@ class Replayer:
             for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
                 try:
                     examples.append(stream.load(row, key))
-                    loaded.append((entry_of(stream, row), key))
+                    loaded.append((stream.entry(row)[1], key, examples[-1]))
                 except RowError as fault:
                     skipped.append(fault)
             if len(rows):
@@ -95,14 +83,14 @@ class Replayer:
                 views = [self._view(stream.name, batch, place, *each) for place, each in enumerate(loaded)]
                 yield Replayed(stream.name, stream.source, batch, views, skipped)
 
-    def _view(self, stream: str, batch: Batch, place: int, entry: Row, key: int) -> View:
+    def _view(self, stream: str, batch: Batch, place: int, entry: Row, key: int, example: Any) -> View:
         view = View(entry)
         if self.run.is_masked_audio:
             self._add_cells(view, batch["net_input"], place, key)
             return view
         self._add_labels(view, stream, batch, place)
         if stream != "text":
-            self._add_sound(view, batch["net_input"], place, key)
+            self._add_sound(view, batch["net_input"], place, key, example.fbank)
         return view
 
     def _add_labels(self, view: View, stream: str, batch: Batch, place: int) -> None:
@@ -121,13 +109,18 @@ class Replayer:
         symbols = encoder.phone_set.symbols
         view.phones = [Phone(symbols[given], symbols[meant]) for given, meant in zip(shown, true, strict=True)]
 
-    def _add_sound(self, view: View, inputs: Batch, place: int, key: int) -> None:
+    def _add_sound(self, view: View, inputs: Batch, place: int, key: int, sound: Any) -> None:
         bins = self.front_end.config.bins
         features = view.features = inputs["fbank"][place, : inputs["fbank_length"][place]].numpy().reshape(-1, bins)
-        view.wave, view.speed = as_heard(self.front_end, view.entry, key), _speed(self.front_end, key)
+        # The draws depend on the length before stacking drops the last frames.
+        if isinstance(sound, Deferred):
+            view.speed = float(self.front_end.speeds_for(np.array([key], np.uint64))[0])
+            view.wave = change_speed(sound.samples, view.speed)
+            frames = int(self._marker.length(len(view.wave), 1.0))
+        else:
+            frames = count_frames(view.entry.audio, bins)
         if self._augments:
-            # The draws depend on the length before stacking drops the last frames.
-            blank = np.zeros((int(self._marker.length(len(view.wave), 1.0)), bins), np.float32)
+            blank = np.zeros((frames, bins), np.float32)
             view.augmented = self._marker.from_features(blank, key)[: len(features)] > 0.5
 
     def _add_cells(self, view: View, inputs: Batch, place: int, key: int) -> None:
@@ -139,7 +132,8 @@ class Replayer:
         )
         masks = inputs["precomputed_mask"][place * clones : (place + 1) * clones]
         view.cell_masks = masks.reshape(clones, -1, columns)[:, :steps].numpy()
-
+        if holds_features(view.entry.audio):
+            return
         wave, hop = as_wave(read_row(view.entry, settings.sample_rate)), settings.sample_rate // 100
         spare = max(int(self.front_end.length(len(wave), 1.0)) - settings.target_length, 0)
         before = rng.derive(key, "crop") % (spare + 1)

@@ -1,18 +1,19 @@
 """A training run's settings, and the plan that fairseq-train makes from them."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
 from polyfeed import rng
+from polyfeed.audio._config import FeatureConfig
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
 from polyfeed.inspection.settings import MASKED_AUDIO_TASK, TrainerSettings
 from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner
 from polyfeed.loading.stream import Mixture
+from polyfeed.manifest._corpora import Corpus
 from polyfeed.masked_audio import stream as masked_audio
 from polyfeed.masked_audio.settings import MaskedAudioSettings
 from polyfeed.speech import stages
@@ -32,6 +33,7 @@ class Run:
         self.trainer: TrainerSettings = _filled(TrainerSettings, given)
         self.is_masked_audio = self.trainer.task == MASKED_AUDIO_TASK
         self.settings = _filled(MaskedAudioSettings if self.is_masked_audio else SpeechSettings, given)
+        self.settings.device_front_end = False  # the draws are the same, and no device is needed
         if self.is_masked_audio and not given.get("data"):
             raise DataError(f"--task {MASKED_AUDIO_TASK} needs its folder of manifests")
 
@@ -41,14 +43,16 @@ class Run:
 
     def front_end(self, split: str) -> FrontEnd:
         """For masked audio it serves only to count frames."""
-        return FrontEnd(self.settings.sample_rate) if self.is_masked_audio else stages.front_end(self.settings, split)
+        if self.is_masked_audio:
+            return FrontEnd(self.settings.sample_rate, FeatureConfig(self.settings.completed().num_mel_bins))
+        return stages.front_end(self.settings, split)
 
-    def masked_audio_manifest(self, split: str) -> str:
-        return os.path.join(self.given["data"], f"{split}.tsv")
+    def masked_audio_corpora(self, split: str) -> list[Corpus]:
+        return masked_audio.find_split(self.given["data"], split)
 
     def mixture(self) -> Mixture:
         if self.is_masked_audio:
-            return masked_audio.open_split(self.settings, self.masked_audio_manifest(self.trainer.train_subset), True)
+            return masked_audio.open_split(self.settings, self.masked_audio_corpora(self.trainer.train_subset), True)
         return stages.open_split(self.settings, self.encoder, "train")
 
     def planner(self) -> Planner:

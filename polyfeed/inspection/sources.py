@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from polyfeed.errors import DataError, RowError
 from polyfeed.inspection.run import Run
 from polyfeed.manifest import Manifest, Row, open_manifest
+from polyfeed.manifest._corpora import split_corpora
 
 FIELDS = {
     "pair": ("id", "audio", "text"),
@@ -35,7 +36,8 @@ class Source:
         """Every manifest of a check is opened here."""
         columns = getattr(settings, f"{_FLAG_PREFIX.get(self.stream)}_selected_cols", None)
         root = audio_root or settings.audio_root
-        return open_manifest(self.path, fields=FIELDS[self.stream], columns=columns, audio_root=root)
+        encoding = settings.manifest_encoding
+        return open_manifest(self.path, fields=FIELDS[self.stream], columns=columns, audio_root=root, encoding=encoding)
 
 
 def sources_of(run: Run) -> list[Source]:
@@ -43,13 +45,17 @@ def sources_of(run: Run) -> list[Source]:
     settings, trainer = run.settings, run.trainer
     if run.is_masked_audio:
         splits = dict.fromkeys([trainer.train_subset, *trainer.valid_subset.split(",")])
-        found = [Source(run.masked_audio_manifest(s), "masked audio", s == trainer.train_subset) for s in splits]
+        found = [
+            Source(corpus.path, "masked audio", split == trainer.train_subset)
+            for split in splits
+            for corpus in run.masked_audio_corpora(split)
+        ]
         return [source for source in found if source.training or os.path.exists(source.path)]
     stage = settings.train_stage
     streams = [name for name in _STAGE_STREAMS[stage] if stage == 1 or settings.mix()[name]]
     found = [Source(getattr(settings, f"{_FLAG_PREFIX[name]}_data"), name) for name in streams]
     found.append(Source(settings.valid_data, "text" if stage == 1 else "pair", training=False))
-    return [source for source in found if source.path]
+    return [replace(source, path=path) for source in found if source.path for path, _ in split_corpora(source.path)]
 
 
 def sample_rows(manifest: Manifest) -> list[Row]:

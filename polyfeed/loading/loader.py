@@ -138,6 +138,7 @@ class Loader:
         """Refuses a position in other data. ``between_epochs`` allows new limits, since no pass is half done."""
         if state["version"] > STATE_VERSION:
             raise DataError(f"the saved position has format version {state['version']}, which needs a newer polyfeed")
+        self.planner.follow(state["plan"])
         now = self.planner.fingerprint()
         changed = [part for part in now if now[part] != state["plan"][part]]
         number, step = state["position"]

@@ -34,6 +34,7 @@ class MaskedAudioSettings:
     norm_std: float = flag(4.569, "see --norm-mean")
     cell_frames: Optional[int] = flag(None, "frames that one entry of a mask covers (default: 1, or 16 for block2d)")
     cell_bins: int = flag(16, "bins that one entry of a block2d mask covers")
+    device_front_end: bool = flag(False, "workers only decode, and features and masks are made on the model's device")
 
     mask_type: str = flag("block2d", "span or block1d, over frames; block2d, over patches")
     mask_prob: Optional[float] = flag(None, "share masked by blocks; for span, wav2vec 2.0's start probability")

@@ -93,7 +93,7 @@ def _features(sounds: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor, Batch]
     front_end, keys = clips[0].front_end, np.array([clip.key for clip in clips], np.uint64)
     samples = np.array([len(clip.samples) for clip in clips])
     decided = front_end.decide(samples, keys)
-    frames = lengths(sounds).numpy()
+    frames = np.array([0 if isinstance(sound, Deferred) else len(sound) for sound in sounds])
     frames[places] = decided.frames // front_end.stack
     if front_end.deferred_split is not None:
         # fairseq moves tensors to the device, and leaves arrays on the host.

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from polyfeed import rng
 from polyfeed._faults import SkipBudget
 from polyfeed._files import PathLike, Result, atomic_write
-from polyfeed._indexed_audio import IndexedAudio, features_of
+from polyfeed._indexed_audio import IndexedAudio
 from polyfeed._parallel import ordered_map
 from polyfeed.audio._cmvn import Features
 from polyfeed.audio._front_end import FrontEnd
@@ -71,9 +71,10 @@ class Clips:
 
         def work(number: int) -> Any:
             row = self.manifest[number]
-            sound = self.audio.load(number, row)
-            duration = len(sound) / self.front_end.sample_rate if sound.ndim == 1 else None
-            return use(replace(row, duration=duration), features_of(self.front_end, sound, 0))
+            sound: Any = self.audio.load(number, row)
+            if sound.ndim == 2:
+                return use(replace(row, duration=None), self.front_end.from_features(sound, 0))
+            return use(replace(row, duration=len(sound) / self.front_end.sample_rate), self.front_end(sound, 0))
 
         self.front_end.warm_up()
         return _each_row(work, rows, _CLIPS_AT_ONCE, label, self.budget)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Optional
 
 from polyfeed._flags import flag, require_flag
-from polyfeed.audio._speed import FASTEST, SLOWEST
+from polyfeed.audio._speed import FASTEST, MOST_PHASES, SLOWEST, simple_fraction
 from polyfeed.manifest._request import ENCODING_HELP, MAX_MEASURED_ROWS, MEASURED_HELP
 from polyfeed.text.normalise import LANGUAGES
 
@@ -49,6 +49,12 @@ class SpeechSettings:
     sample_rate: int = flag(16000, "in Hz; all audio is resampled to it")
     n_frames_per_step: int = flag(1, "stack this many 10 ms frames into one")
     speed_factors: str = flag("0.9,1.0,1.1", "speeds that training draws from; 1.0 turns speed perturbation off")
+    reverb_data: Optional[str] = flag(None, "manifest of room impulse responses for training (default: none)")
+    reverb_prob: float = flag(0.5, "share of clips that are reverberated, with --reverb-data")
+    noise_data: Optional[str] = flag(None, "manifest of noises to add in training (default: none)")
+    noise_prob: float = flag(0.5, "share of clips that get noise, with --noise-data")
+    noise_snr: str = flag("5,20", "LOW,HIGH of the signal-to-noise ratio, in dB")
+    device_front_end: bool = flag(False, "workers only decode, and features are made on the model's device")
     phone_mask_prob: float = flag(0.3, "share of a text row's phones that are masked or replaced")
     audio_mask_prob: float = flag(0.7, "the model's span mask probability on audio-only batches")
     pair_mask_prob: float = flag(0.3, "the model's span mask probability on paired batches")
@@ -64,17 +70,25 @@ class SpeechSettings:
         require("sample_rate", self.sample_rate >= 1000, "in Hz, and at least 1000")
         for name in ("max_bad_rows", "max_measured_rows", "audio_code_dict_size", "code_dict_size", "num_bins"):
             require(name, getattr(self, name) >= 0, "at least 0")
-        for name in ("phone_mask_prob", "audio_mask_prob", "pair_mask_prob"):
+        for name in ("phone_mask_prob", "audio_mask_prob", "pair_mask_prob", "reverb_prob", "noise_prob"):
             require(name, 0 <= getattr(self, name) <= 1, "from 0 to 1")
         speeds = _numbers(self.speed_factors, ",")
         in_range = bool(speeds) and all(SLOWEST <= speed <= FASTEST for speed in map(float, speeds))
         require("speed_factors", in_range, f"a comma list of numbers from {SLOWEST} to {FASTEST}")
+        simple = not self.device_front_end or all(simple_fraction(float(speed)) for speed in speeds)
+        require("speed_factors", simple, f"fractions with a denominator up to {MOST_PHASES} for --device-front-end")
+        levels = _numbers(self.noise_snr, ",")
+        require("noise_snr", len(levels) == 2 and -100 <= levels[0] <= levels[1] <= 100, "LOW,HIGH in dB, such as 5,20")
         if self.mix_ratio is not None:
             weights = _numbers(self.mix_ratio, ":")
             require("mix_ratio", len(weights) == 3 and min(weights) >= 0, "three numbers such as 1:2:4")
 
     def speeds(self) -> tuple[float, ...]:
         return tuple(map(float, _numbers(self.speed_factors, ",")))
+
+    def snr_range(self) -> tuple[float, float]:
+        low, high = _numbers(self.noise_snr, ",")
+        return float(low), float(high)
 
     def mix(self) -> dict[str, Fraction]:
         return dict(zip(STREAMS, _numbers(self.mix_ratio or _DEFAULT_MIX[self.train_stage], ":"), strict=True))

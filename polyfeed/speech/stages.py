@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from polyfeed._faults import SkipBudget
 from polyfeed._flags import flag_name
 from polyfeed.audio._config import read_feature_config
+from polyfeed.audio._corruption import Corruption
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
 from polyfeed.loading.blend import blended
 from polyfeed.loading.stream import Batch, Mixture, Stream
 from polyfeed.manifest._corpora import split_corpora
+from polyfeed.speech.corruption import open_corruption
 from polyfeed.speech.settings import STREAMS, SpeechSettings
 from polyfeed.speech.streams import AudioStream, Context, PairStream, TextStream
 from polyfeed.text.encoder import TextEncoder
@@ -40,17 +42,20 @@ def text_encoder(settings: SpeechSettings) -> TextEncoder:
     )
 
 
-def front_end(settings: SpeechSettings, split: str) -> FrontEnd:
+def front_end(settings: SpeechSettings, split: str, corruption: Corruption | None = None) -> FrontEnd:
     config = read_feature_config(settings.config_yaml_path, split)
     speeds = settings.speeds() if split == "train" else (1.0,)
-    return FrontEnd(settings.sample_rate, config, speeds, settings.n_frames_per_step)
+    deferred_split = split if settings.device_front_end else None
+    return FrontEnd(settings.sample_rate, config, speeds, settings.n_frames_per_step, corruption, deferred_split)
 
 
 def open_split(settings: SpeechSettings, text: TextEncoder, split: str) -> Mixture:
     """Training gives a batch of text in stage 1, (pair, text, audio) in stage 2 and (pair, text) in stage 3, with
     ``{}`` in a slot that has no rows. Every other split gives one batch of ``valid_data``."""
     stage, training = settings.train_stage, split == "train"
-    context = Context(settings, text, front_end(settings, split), training, SkipBudget(settings.max_bad_rows))
+    budget = SkipBudget(settings.max_bad_rows)
+    corruption = open_corruption(settings, budget) if training and stage > 1 else None
+    context = Context(settings, text, front_end(settings, split, corruption), training, budget)
 
     def data_setting(name: str) -> str:
         return f"{_SETTING_PREFIX[name]}_data" if training else "valid_data"
@@ -66,12 +71,12 @@ def open_split(settings: SpeechSettings, text: TextEncoder, split: str) -> Mixtu
         return blended(parts, [corpus.weight for corpus in corpora], path, training)
 
     if not training:
-        return Mixture(open_stream("text" if stage == 1 else "pair"), training=False, budget=context.budget)
+        return Mixture(open_stream("text" if stage == 1 else "pair"), training=False, budget=budget)
     if stage not in _MAIN:
         raise DataError(f"--train-stage {stage} only evaluates; training needs stage 1, 2 or 3")
     main = _MAIN[stage]
     if stage == 1:
-        return Mixture(open_stream(main), budget=context.budget)
+        return Mixture(open_stream(main), budget=budget)
     mix = settings.mix()
     if not mix[main]:
         raise DataError(f"--mix-ratio {settings.mix_ratio} gives no {main} rows, which lead stage {stage}")
@@ -80,7 +85,7 @@ def open_split(settings: SpeechSettings, text: TextEncoder, split: str) -> Mixtu
         open_stream(main),
         [(open_stream(name), mix[name] / mix[main]) for name in sides],
         arrange=functools.partial(_in_slots, _SLOTS[stage]),
-        budget=context.budget,
+        budget=budget,
     )
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from polyfeed import rng
 from polyfeed._faults import SkipBudget, filter_rows
-from polyfeed._indexed_audio import IndexedAudio, Labels, features_of, revert
-from polyfeed.audio._front_end import FrontEnd
+from polyfeed._indexed_audio import IndexedAudio, Labels, revert
+from polyfeed.audio._front_end import Deferred, FrontEnd
 from polyfeed.errors import DataError, RowError
 from polyfeed.loading.stream import Batch, Keys, Rows
 from polyfeed.manifest import Row
@@ -203,8 +203,10 @@ class _SoundStream(_SpeechStream):
         """Also reports on them."""
         raise NotImplementedError
 
-    def _features(self, row: int, entry: Row, key: int) -> NDArray[np.float32]:
-        return features_of(self.context.front_end, self.audio.load(row, entry), key)
+    def _features(self, row: int, entry: Row, key: int) -> NDArray[np.float32] | Deferred:
+        front_end = self.context.front_end
+        sound: Any = self.audio.load(row, entry)
+        return front_end.from_features(sound, key) if sound.ndim == 2 else front_end.defer(sound, key)
 
 
 class AudioStream(_SoundStream):

@@ -8,9 +8,9 @@ import re
 from itertools import chain
 from typing import Any
 
-from polyfeed._files import PathLike, read_lines
-from polyfeed.errors import DataError, RowError
+from polyfeed._files import PathLike
 from polyfeed.text.dictionary import digest
+from polyfeed.text.lexicon import read_lexicon
 from polyfeed.text.normalise import DECIMAL_POINT
 
 UNKNOWN = "<unk>"
@@ -93,14 +93,7 @@ class LexiconPhones:
     """Lines are ``word TAB phones``. The first entry of a word counts, in any letter case."""
 
     def __init__(self, path: PathLike) -> None:
-        self._phones: dict[str, list[str]] = {}
-        for number, line in read_lines(path):
-            word, _, phones = line.strip().partition("\t" if "\t" in line else " ")
-            if not phones.split() or "\t" in phones:
-                raise RowError(path, number, f"expected a word, a tab and its phones, not {line!r}")
-            self._phones.setdefault(word.strip().lower(), phones.split())
-        if not self._phones:
-            raise DataError(f"{path}: has no entries")
+        self._phones = read_lexicon(path)
         self._prefixes = {word[:end] for word in self._phones for end in range(1, len(word) + 1)}
         self.identity = digest(f"{word} {phones}" for word, phones in self._phones.items())
 

@@ -146,3 +146,9 @@ def test_a_lying_wav_header_gives_libsndfiles_samples_or_a_refusal(scratch, edit
     else:
         if np.abs(expected).max(initial=0) <= 1:
             np.testing.assert_allclose(audio.load(path, rate), expected.mean(axis=1), atol=1e-6)
+
+
+def test_a_clip_that_is_already_cut_to_its_segment_and_channel_is_read_whole(tmp_path):
+    path = write_clip(tmp_path / "a.wav", 24000)
+    for excerpt in (Excerpt(612.4, 613.91, 1), Excerpt(0.3, 1.8)):
+        assert np.array_equal(read(path, 16000, excerpt), read(path, 16000))

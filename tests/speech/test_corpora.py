@@ -270,7 +270,6 @@ def test_a_run_that_the_first_release_began_on_a_tsv_with_durations_resumes_exac
     saved = json.loads((FIXTURES / "v1_durations/position.json").read_text())
     loader = stored_run(max_measured_rows=most_measured)
     assert loader.state_dict()["plan"] != saved["state"]["plan"]
-    loader.planner.follow(saved["state"]["plan"])
     loader.load_state_dict(saved["state"])
     later = [
         [[*batch["id"], *batch["net_input"]["fbank_length"].tolist(), batch["ntokens"]] for batch in sample if batch]
@@ -285,6 +284,5 @@ def test_the_fingerprint_of_stated_durations_never_changes_and_other_data_is_sti
     state = loader.state_dict()
     assert state["plan"]["data"]["pair"] == "stated 2b549f83e0437002"
     state["plan"]["data"]["pair"] = "0123456789abcdef"
-    loader.planner.follow(state["plan"])
     with pytest.raises(DataError, match="belongs to other data"):
         loader.load_state_dict(state)

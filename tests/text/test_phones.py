@@ -109,7 +109,7 @@ def test_lexicon(lexicon, text, expected):
     assert " ".join(lexicon(text)) == expected
 
 
-@pytest.mark.parametrize("line", ["二\t", "二\t0.5\ter4"])
+@pytest.mark.parametrize("line", ["二\t", "二\t0.5"])
 def test_a_malformed_lexicon_line_is_named(tmp_path, line):
     (tmp_path / "lexicon.txt").write_text(f"一\ti1\n\n{line}\n")
     with pytest.raises(DataError, match=re.escape("lexicon.txt, line 3: expected a word, a tab and its phones")):

@@ -1,0 +1,114 @@
+"""From cropped clips to a batch of EAT's fbank with its masks, in a worker or on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from polyfeed import masks
+from polyfeed.audio import _device_ops as ops
+from polyfeed.audio._device_front_end import Tables
+from polyfeed.audio._fbank import compute_fbank
+from polyfeed.audio._fbank_options import FbankOptions
+from polyfeed.audio._transport import arrived, for_transport
+from polyfeed.audio._wave import FULL_SCALE, as_wave
+from polyfeed.loading.stream import Batch
+
+MIN_SPANS = 2  # as in wav2vec 2.0, so that a short clip still has something to predict
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    sound: NDArray[Any]  # samples, or stored features
+    frames: int
+    keys: NDArray[np.int64]  # one for each of its masks
+
+
+class Collater:
+    """``settings`` are completed. EAT's statistics are those of samples in [-1, 1], and it pads before it normalises."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings, self.patches = settings, settings.mask_type == "block2d"
+        self.options = FbankOptions(settings.sample_rate, settings.num_mel_bins, window_type="hanning")
+        self._tables = Tables(ops.fbank_tables(self.options))
+
+    def padded_length(self, frames: Any) -> Any:
+        unit = self.settings.target_length if self.patches else self.settings.cell_frames
+        return frames + -frames % unit
+
+    def __call__(self, examples: Sequence[Example]) -> Batch:
+        ids, frames = np.array([example.id for example in examples]), torch.tensor([e.frames for e in examples])
+        keys = torch.from_numpy(np.concatenate([example.keys for example in examples]))
+        longest = self.padded_length(int(frames.max()))
+        if self.settings.device_front_end:
+            waves = for_transport([example.sound for example in examples])
+            return {"id": ids, "audio": {"waves": waves, "frames": frames, "keys": keys, "longest": longest}}
+        source = np.zeros((len(examples), longest, self.settings.num_mel_bins), np.float32)
+        for row, example in zip(source, examples, strict=True):
+            sound = example.sound
+            row[: example.frames] = sound if sound.ndim == 2 else compute_fbank(as_wave(sound), self.options, 1.0)
+        return {"id": ids, "net_input": self._inputs(torch.from_numpy(source), frames, keys)}
+
+    def finish(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        """The last step, on the device."""
+        inputs = self._from_audio(**batch["audio"]) if "audio" in batch else batch["net_input"]
+        return {"id": batch["id"], "net_input": inputs | {"source": inputs["source"].to(dtype)}}
+
+    def _from_audio(self, waves: Tensor, frames: Tensor, keys: Tensor, longest: int) -> Batch:
+        waves, tables = arrived(waves), self._tables.on(waves.device)
+        waves = ops.fitted(
+            waves if waves.is_floating_point() else waves / FULL_SCALE, ops.fbank_width(self.options, longest)
+        )
+        with ops.in_float32(waves):
+            source = ops.fbanks(waves, self.options, tables["window"], tables["filters"])
+        return self._inputs(source.mul_(ops.within(frames, longest)[..., None]), frames, keys)
+
+    def _inputs(self, source: Tensor, frames: Tensor, keys: Tensor) -> Batch:
+        """Overwrites ``source``, which is zero beyond each clip's end."""
+        settings, longest = self.settings, source.size(1)
+        source.sub_(settings.norm_mean).div_(2 * settings.norm_std)
+        if not self.patches:  # beyond a clip's last cell
+            source.masked_fill_(~ops.within(self.padded_length(frames), longest)[..., None], 0)
+        width, columns = longest // settings.cell_frames, settings.num_mel_bins // settings.cell_bins
+        steps = -(-frames // settings.cell_frames)
+        padding = ~ops.within(steps, width)[..., None].expand(-1, -1, columns)
+        lengths = steps[:, None].expand(-1, settings.clone_batch).flatten()
+        return {
+            "source": source[:, None] if self.patches else source,
+            "padding_mask": padding.flatten(1),
+            "precomputed_mask": _masks(settings, keys, lengths, width, columns),
+        }
+
+
+def _masks(settings: Any, keys: Tensor, lengths: Tensor, width: int, columns: int) -> Tensor:
+    blocks = {
+        "share": settings.mask_prob,
+        "block": None if settings.flexible_mask else settings.mask_length,
+        "adjust": settings.mask_prob_adjust,
+        "inverse": settings.inverse_mask,
+        "expand": settings.expand_adjacent,
+        "non_overlapping": settings.non_overlapping,
+    }
+    if (
+        settings.mask_type == "block2d"
+    ):  # as in EAT, over the whole grid: every mask has the same count, whatever the padding
+        return masks.block_mask_2d(keys, None, (width, columns), **blocks)
+    if settings.mask_type == "block1d":
+        mask = masks.block_mask_1d(keys, lengths, width, **blocks)
+    else:
+        mask = masks.span_mask(
+            keys,
+            lengths,
+            width,
+            probability=settings.mask_prob if settings.mask_share is None else None,
+            share=settings.mask_share,
+            span=settings.mask_length,
+            min_spans=MIN_SPANS,
+            no_overlap=settings.non_overlapping,
+        )
+    return mask if settings.unequal_masks else masks.equalise(mask, keys, lengths)
