@@ -8,4 +8,4 @@ ruff check .
 ruff format --check .
 lint-imports
 mypy
-pytest --numprocesses 2 "$@"
+pytest --numprocesses 2 --dist worksteal "$@"

@@ -67,7 +67,9 @@ class Replayer:
 
     def step(self, position: tuple[int, int]) -> Iterator[Replayed]:
         """Its batches in the order that the model takes them. A stream with no rows planned is left out."""
-        planned = list(zip(self._planner.mixture.streams, self._planner[position[0]][position[1]], strict=True))
+        planned: list[tuple[Any, Any]] = list(
+            zip(self._planner.mixture.streams, self._planner[position[0]][position[1]], strict=True)
+        )
         if not self.run.is_masked_audio:
             planned.sort(key=lambda each: STREAMS.index(each[0].name))
         for stream, (rows, keys) in planned:

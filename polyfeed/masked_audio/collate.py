@@ -30,7 +30,7 @@ class Example:
 
 
 class Collater:
-    """``settings`` are completed. EAT's statistics are those of samples in [-1, 1], and it pads before it normalises."""
+    """Takes completed settings. EAT's statistics are of samples in [-1, 1], and it pads before it normalises."""
 
     def __init__(self, settings: Any) -> None:
         self.settings, self.patches = settings, settings.mask_type == "block2d"
@@ -94,9 +94,8 @@ def _masks(settings: Any, keys: Tensor, lengths: Tensor, width: int, columns: in
         "expand": settings.expand_adjacent,
         "non_overlapping": settings.non_overlapping,
     }
-    if (
-        settings.mask_type == "block2d"
-    ):  # as in EAT, over the whole grid: every mask has the same count, whatever the padding
+    if settings.mask_type == "block2d":
+        # As in EAT, over the whole grid: every mask has the same count, whatever the padding.
         return masks.block_mask_2d(keys, None, (width, columns), **blocks)
     if settings.mask_type == "block1d":
         mask = masks.block_mask_1d(keys, lengths, width, **blocks)

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polyfeed.errors import DataError
-from polyfeed.patches._whitener import BLOCK, Patches, Whitener, as_patches, as_rows
+from polyfeed.patches._whitener import BLOCK, Patches, Whitener, as_patches, as_rows, on_one_thread
 
 # A variance below this share of the rows' mean square is rounding, which whitening would blow up.
 _NOISE_FLOOR = 1e-12
 
 
+@on_one_thread()
 def fit_whitener(
     patches: ArrayLike | Iterable[ArrayLike],
     max_components: int | None = 128,

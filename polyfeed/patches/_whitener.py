@@ -1,11 +1,14 @@
 """Whitening and its inverse, and the file that a whitener is kept in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import ThreadpoolController
 
 from polyfeed._files import PathLike, atomic_write, read_arrays
 from polyfeed.errors import DataError
@@ -16,6 +19,18 @@ FORMAT_VERSION = 1
 # Centred bytes are at most 2**7, so the products of 2**10 rows add up exactly in float32. They also stay in the cache.
 BLOCK = 1024
 _MID_GREY = 128
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """BLAS rounds differently with each number of threads, and a resumed run must get the same codes."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 def normalise_channels(images: ArrayLike, max_scale: float = 5) -> NDArray[np.float64]:
@@ -66,6 +81,7 @@ class Whitener:
     energy: float  # the share of all variance that they hold
     normalised: bool = False  # whether patches first go through normalise_channels
 
+    @on_one_thread()
     def whiten(self, patches: ArrayLike) -> NDArray[np.float32]:
         """From (N, H, W, C) to codes, (N, K)."""
         array = as_patches(patches, self.mean.shape)

@@ -38,8 +38,8 @@ class Layout:
 
 
 def collate(examples: Sequence[Example], layout: Layout) -> Batch:
-    """``constraint_masks`` leaves as (1, 1, V), and for the device front end ``fbank`` as (B, T, 0) beside its ``audio``;
-    :func:`finish_on_device` completes both."""
+    """``constraint_masks`` leaves as (1, 1, V), and for the device front end ``fbank`` as (B, T, 0) beside its
+    ``audio``; :func:`finish_on_device` completes both."""
     size = len(examples)
     fbank, fbank_length, for_the_device = _features([example.fbank for example in examples])
     phones = [example.phones for example in examples]

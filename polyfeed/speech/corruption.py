@@ -14,7 +14,7 @@ from polyfeed.speech.settings import SpeechSettings
 
 
 class _Recordings:
-    """Every row is as likely as another. Of several microphones the first is taken, as their mean is no room's sound."""
+    """All rows are equally likely. Of several microphones the first is taken, as their mean is no room's sound."""
 
     def __init__(self, path: str, settings: SpeechSettings, budget: SkipBudget) -> None:
         self._rate = settings.sample_rate

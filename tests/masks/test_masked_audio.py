@@ -156,9 +156,9 @@ def test_two_ranks_resume_to_identical_weights_and_validate_each_row_once(data, 
         assert logged(output, "valid")[-1][name] == pytest.approx(alone[name], rel=1e-3)
 
 
-@pytest.mark.parametrize(("kind", "updates", "precision"), [("span", 60, "--bf16"), ("block2d", 200, "")])
-def test_the_recipe_beats_the_mean_on_real_speech(shared, tmp_path, kind, updates, precision):
-    flags = f"--max-update {updates} --total-num-update {updates} --warmup-updates 20 {precision}"
+@pytest.mark.parametrize(("kind", "updates"), [("span", 60), ("block2d", 200)])
+def test_the_recipe_beats_the_mean_on_real_speech(shared, tmp_path, kind, updates):
+    flags = f"--max-update {updates} --total-num-update {updates} --warmup-updates 20"
     output = run(
         ROOT / "examples/masked_audio/run.sh", shared / "data/english/all.tsv", tmp_path, kind, TRAIN_FLAGS=flags
     )

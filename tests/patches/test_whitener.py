@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.decomposition import PCA
 from support import FIXTURES
+from threadpoolctl import threadpool_limits
 
 from polyfeed.errors import DataError
 from polyfeed.patches import PatchDataset, Whitener, fit_whitener, normalise_channels, save_tiles
@@ -143,3 +144,12 @@ def test_tiles_lie_in_rows_and_filters_are_scaled_about_zero(tmp_path, images):
     )
     save_tiles(tmp_path / "filter.png", np.array([-4, 0, 2, 4.0]).reshape(1, 2, 2, 1))
     assert np.array(Image.open(tmp_path / "filter.png"))[2:34:16, 2:34:16, 1].tolist() == [[0, 128], [191, 255]]
+
+
+def test_the_number_of_blas_threads_changes_no_bit():
+    patches = np.random.default_rng(0).integers(0, 256, (3000, 8, 8, 3), np.uint8)
+    codes = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            codes.append(fit_whitener(patches).whiten(patches))
+    assert np.array_equal(*codes)

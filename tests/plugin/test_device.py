@@ -96,6 +96,7 @@ def test_the_masked_audio_task_trains_on_it(corpus, tmp_path, place, precision):
     flags = ["--user-dir", ROOT / "fairseq_user_dir", "--task", "masked_audio_pretraining", "--device-front-end"]
     flags += ["--arch", "masked_audio_tiny", "--embed-dim", 16, "--criterion", "masked_reconstruction", "--lr", 0.01]
     flags += ["--target-length", 64, "--mask-length", 2, "--clone-batch", 2, "--optimizer", "adam", "--batch-size", 8]
+    flags += ["--ignore-unused-valid-subsets"]  # fairseq takes the corpus's valid0.wav for one
     flags += ["--max-epoch", 2, "--log-format", "json", "--distributed-world-size", 1, *["--cpu"] * (place == "cpu")]
     output = run("fairseq-train", corpus.folder, *flags, precision, "--fp16-init-scale", 1, "--save-dir", tmp_path)
     first, last = logged(output, "valid")

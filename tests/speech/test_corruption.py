@@ -22,9 +22,7 @@ def corruption(corpus, **settings):
     return open_corruption(corpus.settings(**settings), SkipBudget())
 
 
-def test_reverberation_is_the_convolution_with_the_first_microphone_and_keeps_the_direct_sound_in_place(
-    corpus, tmp_path
-):
+def test_reverberation_is_convolution_with_the_first_microphone_at_no_delay(corpus, tmp_path):
     response = noise(9000) * np.exp(-np.arange(9000) / 900)
     response[37] = -0.9
     rooms = manifest(tmp_path, "room", np.stack([response, noise(9000, 1)], axis=1))
