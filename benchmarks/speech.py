@@ -61,7 +61,7 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | str]:
         corpus = speech_epoch.Corpus.write(clips, args.epoch_rows, language(rows[0].text), folder)
         yield f"The epoch has {args.epoch_rows} pairs, {corpus.seconds / 3600:.1f} hours, and half as many text rows"
         yield speech_epoch.epoch(CHARTED[2], 5, corpus, -(-repeats // 5))
-        yield speech_epoch.workers("The same with two workers", 1.7, corpus, repeats)
+        yield from speech_epoch.workers("The same with two workers", 1.7, corpus, repeats)
         yield speech_epoch.sources("The same from a pack", corpus, -(-repeats // 4))
         yield f"First batch: {speech_epoch.first_batch_seconds(corpus):.1f} s after the imports; target 3"
 

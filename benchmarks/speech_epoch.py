@@ -1,6 +1,7 @@
 """The rows of the speech benchmark that read whole epochs, through the loader that training uses."""
 
 import itertools
+import multiprocessing
 import random
 import subprocess
 import sys
@@ -143,12 +144,26 @@ def sources(work: str, corpus: Corpus, repeats: int) -> Result:
     return Result(work, "from WAV", None, {who: corpus.seconds / spent for who, spent in times.items()})
 
 
-def workers(work: str, target: float, corpus: Corpus, repeats: int) -> Result:
-    loaders = {"polyfeed": corpus.loader(2), "one worker": corpus.loader(1)}
-    _require_same_batches(work, *loaders.values())
-    epochs = {who: partial(_drain, each.__iter__) for who, each in loaders.items()}
-    times = least_times(epochs, repeats, clock=time.perf_counter)
-    return Result(work, "one worker", target, {who: corpus.seconds / spent for who, spent in times.items()})
+def workers(work: str, target: float, corpus: Corpus, repeats: int) -> Iterator[Result | str]:
+    """Beside it, what the machine itself gains from a second core: virtual ones may share a real one."""
+    two, one, alone = (corpus.loader(count) for count in (2, 1, 0))
+    _require_same_batches(work, two, one, alone)
+
+    def unconnected(count: int) -> None:
+        fork = multiprocessing.get_context("fork").Process
+        processes = [fork(target=_drain, args=(alone.__iter__,)) for _ in range(count)]
+        for action in ("start", "join"):
+            for process in processes:
+                getattr(process, action)()
+
+    runs = {"polyfeed": partial(_drain, two.__iter__), "one worker": partial(_drain, one.__iter__)}
+    runs |= {"two processes": partial(unconnected, 2), "one process": partial(unconnected, 1)}
+    times = [least_times(runs, 1, clock=time.perf_counter) for _ in range(repeats)]
+    best = {who: min(each[who] for each in times) for who in runs}
+    yield Result(work, "one worker", target, {who: corpus.seconds / best[who] for who in [*runs][:2]})
+    typical = np.median([each["one worker"] / each["polyfeed"] for each in times])
+    yield f"  The median of the repeats' ratios is {typical:.2f}"
+    yield f"  Two unconnected processes do {2 * best['one process'] / best['two processes']:.2f} times the work of one"
 
 
 def _require_same_batches(work: str, *loaders: Loader) -> None:
