@@ -38,13 +38,11 @@ def require_agreement(work: str, who: str, ours: Sequence[Floats], theirs: Seque
 
 
 def _speeds(calls: Mapping[str, Sequence[Callable[[], object]]], seconds: float, repeats: int) -> dict[str, float]:
-    def run_all(each: Sequence[Callable[[], object]]) -> None:
-        for call in each:
-            call()
-
+    """Each clip counts with its own least time: on a shared machine, a slow peer's whole turn is never undisturbed."""
+    numbered = {f"{who} {number}": call for who, each in calls.items() for number, call in enumerate(each)}
     # The process's clock, since DALI works on a thread of its own.
-    times = least_times({who: partial(run_all, each) for who, each in calls.items()}, repeats, clock=time.process_time)
-    return {who: seconds / spent for who, spent in times.items()}
+    times = least_times(numbered, repeats, clock=time.process_time)
+    return {who: seconds / sum(times[f"{who} {n}"] for n in range(len(each))) for who, each in calls.items()}
 
 
 def fbank(work: str, target: float, waves: list[Floats], options: FbankOptions, repeats: int) -> Result:
