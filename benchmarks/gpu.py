@@ -73,7 +73,7 @@ class PeerFrontEnd:
         self.resamplers = {speed: resample(round(10 * speed), 10).to(device) for speed in SPEEDS if augment}
 
     @torch.inference_mode()
-    def __call__(self, waves: Tensor, lengths: np.ndarray, keys: np.ndarray) -> Tensor:
+    def __call__(self, waves: Tensor, lengths: np.ndarray, keys: np.ndarray, masks: bool = True) -> Tensor:
         if self.augment:
             speeds = FrontEnd(speeds=SPEEDS).speeds_for(keys)
             changed = waves.new_zeros(len(waves), int(waves.size(1) / min(SPEEDS)) + 1)
@@ -84,7 +84,7 @@ class PeerFrontEnd:
             lengths = changed_length(lengths, speeds)
             waves = changed[:, : lengths.max()]
         features = self.fbank(waves * (32768 / waves.abs().amax(dim=1, keepdim=True)), lengths)[:, None]
-        for width, axis in [(27, 3), (27, 3), (100, 2), (100, 2)] * self.augment:
+        for width, axis in [(27, 3), (27, 3), (100, 2), (100, 2)] * (self.augment and masks):
             features = self.torchaudio.functional.mask_along_axis_iid(features, width, 0.0, axis)
         return features[:, 0]
 
@@ -99,7 +99,7 @@ def contenders(device: str, yaml: Path | None) -> dict[str, Callable[..., Tensor
 
     ours = DeviceFrontEnd(yaml, speeds=SPEEDS).train(yaml is not None)
     return {
-        "polyfeed": lambda *batch: ours(*batch)[0],
+        "polyfeed": lambda *batch, masks=True: ours(*batch)[0],
         "torchaudio": PeerFrontEnd(clip_by_clip, device, yaml is not None),
         "lhotse": PeerFrontEnd(lambda waves, _: lhotse_layer(waves), device, yaml is not None),
     }
@@ -109,14 +109,19 @@ def front_ends(work: str, batches: list[Batch], yaml: Path | None, repeats: int)
     waves, lengths, keys = batches[0]
     each = contenders(waves.device.type, yaml)
     speeds = FrontEnd(speeds=SPEEDS if yaml else (1.0,)).speeds_for(keys)
-    values = {who: run(*batches[0]).cpu().numpy() for who, run in each.items()}
+    # The peers' masks are drawn anew each time, so they are left off for the comparison.
+    values = {who: run(*batches[0], masks=False).cpu().numpy() for who, run in each.items()}
     frames = FrontEnd().length(lengths, speeds)
     for who in [*each][1:]:
-        # A cell that either side has masked is not compared, nor are the bins where the two filters roll off.
+        # Cells that we have masked are not compared, nor are the bins where the two filters roll off.
         bins = FILLED_BINS - 4 if yaml else 80
         pairs = [(a[:n, :bins], b[:n, :bins]) for a, b, n in zip(values["polyfeed"], values[who], frames, strict=True)]
         ours, theirs = ([pair[side][(pair[0] > 0) & (pair[1] > 0)] for pair in pairs] for side in (0, 1))
-        require_agreement(work, who, ours, theirs, (10 * OTHER_FILTER[0], np.inf) if yaml else SAME)
+        if not yaml:
+            require_agreement(work, who, ours, theirs, SAME)
+        # The median, since the peers' short filter leaks into the bins that MP3 leaves empty.
+        elif not (error := np.median(np.abs(np.concatenate(ours) - np.concatenate(theirs)))) <= OTHER_FILTER[0]:
+            raise SystemExit(f"{work}: polyfeed and {who} differ by a median of {error:.1e}")
 
     def run_all(run: Callable[..., Tensor]) -> None:
         for batch in batches:
