@@ -30,7 +30,7 @@ class SkipBudget:
                 else "Mend the input, or allow skipping with --max-bad-rows."
             )
             others = [*map(str, new[1:_LISTED]), *["and perhaps more"] * (len(new) >= _LISTED)]
-            raise RowError(new[0].path, new[0].line, "\n".join([new[0].cause, *others, advice]))
+            raise type(new[0])(new[0].path, new[0].line, "\n".join([new[0].cause, *others, advice]))
         for fault in new:
             self.skipped.add((fault.path, fault.line))
             logger.warning("skipped bad row %d of at most %d: %s", len(self.skipped), self.limit, fault)

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyfeed._faults import SkipBudget
 from polyfeed._files import PathLike
 from polyfeed.errors import DataError, RowError
 
@@ -33,16 +32,6 @@ class ImageError(RowError):
     def __init__(self, path: PathLike, line: int, cause: str) -> None:
         super().__init__(path, line, cause)
         self.args = (f"{path}, page {line}: {cause}" if line else f"{path}: {cause}",)
-
-
-class ImageBudget(SkipBudget):
-    """Speaks of pages, and not of lines."""
-
-    def spend(self, faults: Sequence[RowError]) -> None:
-        try:
-            super().spend(faults)
-        except RowError as error:
-            raise ImageError(error.path, error.line, error.cause) from None
 
 
 class Place(NamedTuple):

@@ -49,10 +49,7 @@ def open_clips(
         budget.spend(sorted(faults + more_faults, key=lambda fault: fault.line))
     else:
         clips, faults = _recorded_clips(_fold_of_files(path, _record_files(path), settings, held_out), characters)
-        try:
-            budget.spend(faults)
-        except RowError as error:  # the budget speaks of lines
-            raise RecordError(error.path, error.line, error.cause) from None
+        budget.spend(faults)
     if not clips:
         raise DataError(f"{path}: has no usable sequence")
     return clips

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from polyfeed._faults import SkipBudget
 from polyfeed._files import PathLike
-from polyfeed._images import ImageBudget
 from polyfeed.errors import DataError
 from polyfeed.patches._cutting import Cutter
 from polyfeed.patches._fitting import fit_whitener
@@ -102,7 +102,7 @@ def _load_whitener(path: PathLike, shape: tuple[int, ...]) -> Whitener:
 
 def _drop_bad_images(sources: Sequence[Source], limit: int) -> list[tuple[str, int]]:
     """With no budget nothing is read here: the first bad image raises when its patches are cut."""
-    budget = ImageBudget(limit)
+    budget = SkipBudget(limit)
     for source in sources:
         if limit and isinstance(source, ImageFiles):
             budget.spend(list(source.faults()))

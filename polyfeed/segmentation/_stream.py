@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 
 from polyfeed._faults import SkipBudget
-from polyfeed._images import ImageBudget
 from polyfeed.loading.stream import Batch, Keys, Mixture, Rows
 from polyfeed.segmentation._augment import Draw, draw
 from polyfeed.segmentation._example import render
@@ -68,5 +67,5 @@ class SegmentationStream:
 
 
 def open_split(settings: SegmentationSettings, data: Data, split: str, training: bool) -> Mixture:
-    budget = ImageBudget(settings.max_bad_rows)
+    budget = SkipBudget(settings.max_bad_rows)
     return Mixture(SegmentationStream(settings, data, split, training, budget), training=training, budget=budget)
