@@ -15,6 +15,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+_PLUGIN = "fairseq_user_dir"
+
 
 class _Overlay:
     """Stands in for a library inside one module, with a few names replaced."""
@@ -110,6 +112,30 @@ def messages_between_ranks(module: Any) -> Iterator[None]:
 
 
 @contextmanager
+def torchrun_without_gpus(module: Any) -> Iterator[None]:
+    """Without a GPU, fairseq main lets each of torchrun's ranks train alone, or divides by the number of GPUs."""
+    yield
+    infer_for_gpus = module.infer_init_method
+
+    @functools.wraps(infer_for_gpus)
+    def infer_init_method(cfg: Any, *args: Any, **kwargs: Any) -> None:
+        launched = {"MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK"} <= os.environ.keys()
+        if not launched or cfg.distributed_init_method or cfg.tpu or module.torch.cuda.device_count():
+            return infer_for_gpus(cfg, *args, **kwargs)
+        cfg.distributed_init_method, cfg.distributed_no_spawn = "env://", True
+        cfg.distributed_world_size, cfg.distributed_rank = int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
+
+    module.infer_init_method = infer_init_method
+
+
+@contextmanager
+def distributed_utils(module: Any) -> Iterator[None]:
+    """Ranks can resume together, and can start and validate without a GPU."""
+    with messages_between_ranks(module), torchrun_without_gpus(module):
+        yield
+
+
+@contextmanager
 def bf16_without_tpu(module: Any) -> Iterator[None]:
     """``--bf16`` switches ``--tpu`` on, which fails wherever torch_xla is absent."""
     yield
@@ -149,14 +175,17 @@ def user_dir_by_real_path(module: Any) -> Iterator[None]:
     @functools.wraps(import_user_module)
     def import_once(args: Any) -> None:
         path = getattr(args, "user_dir", None)
-        if path == "fairseq_user_dir" and not os.path.exists(path):
-            importlib.import_module(path)  # by name: an editable install does not lie beside fairseq
+        if path is None:
             return
-        if path is not None:
-            loaded = sys.modules.get(os.path.basename(os.path.abspath(path)))
-            if os.path.realpath(path) in map(os.path.realpath, getattr(loaded, "__path__", ())):
-                return
-        import_user_module(args)
+        if os.path.normpath(path) == _PLUGIN and not os.path.exists(path):
+            importlib.import_module(_PLUGIN)  # by name: an editable install does not lie beside fairseq
+            return
+        real = os.path.realpath(path)
+        if os.path.basename(real) == _PLUGIN:
+            path = real  # or fairseq would import it under the name of a link to it, which may be polyfeed
+        loaded = sys.modules.get(os.path.basename(os.path.abspath(path)))
+        if real not in map(os.path.realpath, getattr(loaded, "__path__", ())):
+            import_user_module(argparse.Namespace(user_dir=path))
 
     module.import_user_module = import_once
 
@@ -167,7 +196,7 @@ REPAIRS: dict[str, Callable[[Any], AbstractContextManager[None]]] = {
     "fairseq.checkpoint_utils": checkpoint_allow_list,
     "fairseq.data.data_utils": data_utils,
     "fairseq.dataclass.configs": hashable_configs,
-    "fairseq.distributed.utils": messages_between_ranks,
+    "fairseq.distributed.utils": distributed_utils,
     "fairseq.models.distributed_fairseq_model": ddp_on_cpu,
     "fairseq.models.transformer.transformer_config": hashable_configs,
     "fairseq.modules.dynamic_crf_layer": numpy_aliases,

@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 
-COMMANDS = ("fairseq-train", "fairseq-generate", "fairseq-validate", "torchrun")
+COMMANDS = ("fairseq-train", "fairseq-hydra-train", "fairseq-generate", "fairseq-validate", "torchrun")
 # These act while fairseq or numba is imported.
 COLD = ("POLYFEED_MASKS", "POLYFEED_NO_REPAIRS", "NUMBA_CPU_NAME", "NUMBA_CACHE_DIR")
 
