@@ -3,14 +3,18 @@
 # fairseq's omegaconf understands Optional[str], and not str | None.
 # ruff: noqa: UP045
 
+import os
 from dataclasses import dataclass, fields
 from typing import Any, Optional
 
-from omegaconf import II
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import II, DictConfig
 
 from fairseq_user_dir.checkpoints import peek
 from fairseq_user_dir.loader_task import LoaderConfig
 from polyfeed._flags import flag
+from polyfeed.errors import DataError
+from polyfeed.manifest._corpora import split_corpora
 from polyfeed.speech.settings import SpeechSettings
 
 UNUSED = "accepted for MMSpeech's scripts; has no effect"
@@ -19,6 +23,7 @@ _BOUND_TO_MODEL = (
     *("train_stage", "lang", "bpe", "bpe_dir", "phone_dict_path", "text2phone_path", "max_tgt_length"),
     *("audio_code_dict_size", "code_dict_size", "num_bins", "config_yaml_path", "sample_rate", "n_frames_per_step"),
 )
+_PATH_ENDINGS = ("prepared", "_data", "_dir", "_path", "_root")
 
 
 @dataclass
@@ -57,10 +62,41 @@ def run_setting(cfg: Any, name: str) -> Any:
 def speech_settings(cfg: Any) -> SpeechSettings:
     """When decoding, the settings that a model is bound to default to those that it was trained with."""
     values = {field.name: getattr(cfg, field.name) for field in fields(SpeechSettings)}
+    values["bpe"] = getattr(values["bpe"], "_name", values["bpe"])
+    _check_working_directory(values)
+    settings = SpeechSettings(**values)
+    if values["prepared"] is not None:
+        _record(cfg, {name: value for name, value in vars(settings).items() if value != values[name]})
     if paths := run_setting(cfg, "model_path"):
         trained = (peek(paths.split(":")[0]).get("cfg") or {}).get("task") or {}
         for name in _BOUND_TO_MODEL:
-            if values[name] == getattr(SpeechSettings, name) and name in trained:
-                values[name] = trained[name]
-    values["bpe"] = getattr(values["bpe"], "_name", values["bpe"])
-    return SpeechSettings(**values)
+            if getattr(settings, name) == getattr(SpeechSettings, name) and name in trained:
+                setattr(settings, name, trained[name])
+    return settings
+
+
+def _check_working_directory(values: dict[str, Any]) -> None:
+    """Unless its config says otherwise, hydra leaves the folder that the user's relative paths start at."""
+    if not HydraConfig.initialized():
+        return
+    started_in = HydraConfig.get().runtime.cwd
+
+    def was_there(path: str) -> bool:
+        return os.path.exists(os.path.join(started_in, path))
+
+    for name, value in values.items():
+        if value and name.endswith(_PATH_ENDINGS):
+            paths = [corpus.path for corpus in split_corpora(value, was_there)] if name.endswith("_data") else [value]
+            if any(was_there(path) and not os.path.exists(path) for path in paths):
+                raise DataError(
+                    f"hydra runs in {os.getcwd()}, where task.{name}={value} is not found; "
+                    "give a full path, or stay in the folder with hydra.run.dir=."
+                )
+
+
+def _record(cfg: Any, prepared: dict[str, Any]) -> None:
+    """Puts what ``--prepared`` stood for into checkpoints. They hold the whole config, and ``cfg`` is a copy."""
+    whole = cfg._get_parent() if isinstance(cfg, DictConfig) else None
+    for section in (cfg,) if whole is None else (cfg, whole.task):
+        for name, value in prepared.items():
+            setattr(section, name, value)

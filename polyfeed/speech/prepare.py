@@ -22,12 +22,12 @@ from polyfeed.manifest import Manifest, open_manifest
 from polyfeed.manifest._corpora import Corpus, join_corpora, split_corpora
 from polyfeed.speech.codebook import Codebook, pool
 from polyfeed.speech.corpus import Clips, normalised_texts, write_codes
+from polyfeed.speech.settings import FLAGS_FILE
 from polyfeed.speech.streams import AUDIO_PROMPT, PHONE_PROMPT
 from polyfeed.text.dictionary import write_symbols
 from polyfeed.text.encoder import phonemiser
 from polyfeed.text.tokenise import tokeniser_class
 
-FLAGS_FILE = "task.flags"
 # Statistics and k-means settle long before this much; it bounds their time and memory on any corpus.
 SAMPLED_CLIPS = 20_000
 SAMPLED_FRAMES = 500_000

@@ -3,22 +3,27 @@
 # fairseq's omegaconf understands Optional[str], and not str | None.
 # ruff: noqa: UP045
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, fields
 from fractions import Fraction
 from functools import partial
-from typing import Optional
+from typing import Any, Optional
 
-from polyfeed._flags import flag, require_flag
+from polyfeed._files import read_lines
+from polyfeed._flags import flag, flag_name, require_flag
 from polyfeed.audio._speed import FASTEST, MOST_PHASES, SLOWEST, simple_fraction
+from polyfeed.errors import DataError
 from polyfeed.manifest._request import ENCODING_HELP, MAX_MEASURED_ROWS, MEASURED_HELP
 from polyfeed.text.normalise import LANGUAGES
 
+FLAGS_FILE = "task.flags"
 STREAMS = ("pair", "text", "audio")
 _DEFAULT_MIX = {1: "0:1:0", 2: "1:2:4", 3: "2:1:0"}
 
 
 @dataclass
 class SpeechSettings:
+    prepared: Optional[str] = flag(None, "folder from polyfeed prepare: its flags fill in what is left at its default")
     text_data: Optional[str] = flag(None, "manifest of text, or several: a,b or with weights a:3,b:1")
     audio_data: Optional[str] = flag(None, "manifest of audio, with codes or without, or several")
     speech_text_data: Optional[str] = flag(None, "manifest of audio with transcripts, or several")
@@ -59,6 +64,13 @@ class SpeechSettings:
     audio_mask_prob: float = flag(0.7, "the model's span mask probability on audio-only batches")
     pair_mask_prob: float = flag(0.3, "the model's span mask probability on paired batches")
 
+    def __post_init__(self) -> None:
+        if self.prepared is not None:
+            for name, value in _prepared_settings(self.prepared).items():
+                if getattr(self, name) == getattr(SpeechSettings, name):
+                    setattr(self, name, value)
+            self.prepared = None  # so that a copy, or a checkpoint, does not read the folder again
+
     def check(self) -> None:
         require = partial(require_flag, self)
         require("train_stage", self.train_stage in (1, 2, 3, 4), "1, 2, 3 or 4")
@@ -81,7 +93,9 @@ class SpeechSettings:
         require("noise_snr", len(levels) == 2 and -100 <= levels[0] <= levels[1] <= 100, "LOW,HIGH in dB, such as 5,20")
         if self.mix_ratio is not None:
             weights = _numbers(self.mix_ratio, ":")
-            require("mix_ratio", len(weights) == 3 and min(weights) >= 0, "three numbers such as 1:2:4")
+            # Bare, YAML reads 1:2:4 as a number in base 60.
+            hint = " (in YAML, with quotes)" * (len(weights) == 1)
+            require("mix_ratio", len(weights) == 3 and min(weights) >= 0, f"three numbers such as 1:2:4{hint}")
 
     def speeds(self) -> tuple[float, ...]:
         return tuple(map(float, _numbers(self.speed_factors, ",")))
@@ -92,6 +106,25 @@ class SpeechSettings:
 
     def mix(self) -> dict[str, Fraction]:
         return dict(zip(STREAMS, _numbers(self.mix_ratio or _DEFAULT_MIX[self.train_stage], ":"), strict=True))
+
+
+def _prepared_settings(folder: str) -> dict[str, Any]:
+    path = os.path.abspath(os.path.join(folder, FLAGS_FILE))
+    if not os.path.isfile(path):
+        raise DataError(f"--prepared must be a folder that polyfeed prepare made, and there is no {path}")
+    known = {flag_name(field.name): field for field in fields(SpeechSettings) if field.name != "prepared"}
+    settings: dict[str, Any] = {}
+    for number, line in read_lines(path):
+        name, equals, text = line.partition("=")
+        try:
+            field = known[name]
+            kind = str if field.default is None else type(field.default)
+            if bool(equals) == (kind is bool):
+                raise ValueError
+            settings[field.name] = kind(text) if equals else True
+        except (KeyError, ValueError):
+            raise DataError(f"{path}, line {number}: expected a --flag=value of the task, not {line!r}") from None
+    return settings
 
 
 def _numbers(text: str, separator: str) -> list[Fraction]:

@@ -6,7 +6,9 @@ import pytest
 from support import Corpus, polyfeed, run, write_rows
 
 from polyfeed import audio
+from polyfeed.errors import DataError
 from polyfeed.speech import prepare
+from polyfeed.speech.settings import SpeechSettings
 
 
 def prepare_from(pairs, out, *flags):
@@ -99,3 +101,21 @@ def test_mandarin_trains_from_what_was_prepared_with_nothing_unknown(shared, tmp
     assert not {"[UNK]", "<unk>"} & {symbols[token] for token in loader.example()[0]["target"].flatten()}
     # MMSpeech's lexicon lacks one character of these transcripts.
     assert re.findall(r"(\d+) of \S+ phones are unknown", caplog.text) == ([] if resources == "none" else ["1", "1"])
+
+
+def test_a_prepared_folder_stands_for_its_flags_and_other_settings_win(corpus):
+    given = {"valid_data": f"{corpus.folder}/valid.tsv", "audio_code_dict_size": 99}
+    assert SpeechSettings(prepared=str(corpus.folder / "prepared"), **given) == corpus.settings(**given)
+    assert polyfeed("check", "--prepared", corpus.folder / "prepared", "--valid-data", given["valid_data"]) == 0
+
+
+def test_flags_added_to_a_prepared_folder_count_and_a_wrong_one_is_named(tmp_path):
+    with pytest.raises(DataError, match=f"there is no {tmp_path}/task.flags"):
+        SpeechSettings(prepared=str(tmp_path))
+    (tmp_path / "task.flags").write_text("--device-front-end\n\n--noise-prob=0.25\n--text-data=a b=c.tsv\n")
+    expected = SpeechSettings(device_front_end=True, noise_prob=0.25, text_data="a b=c.tsv")
+    assert SpeechSettings(prepared=str(tmp_path)) == expected
+    for line in ("--batch-size=8", "--num-bins=many", "--lang en", "--lang", "--device-front-end=false"):
+        (tmp_path / "task.flags").write_text(f"--bpe=bert\n{line}\n")
+        with pytest.raises(DataError, match=f"task.flags, line 2: .* not '{line}'"):
+            SpeechSettings(prepared=str(tmp_path))
