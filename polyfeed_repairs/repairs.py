@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -60,6 +61,22 @@ def plugin_scan_by_name(module: Any) -> Iterator[None]:
         return ((by_name, name, is_package) for _, name, is_package in pkgutil.walk_packages(*args, **kwargs))
 
     module.pkgutil = _Overlay(pkgutil, walk_packages=walk_packages)
+
+
+@contextmanager
+def no_debug_log(module: Any) -> Iterator[None]:
+    """Importing fairseq main turns on the debug log of every library, and numba's buries the results."""
+    stock = logging.basicConfig
+
+    def configure(**options: Any) -> None:
+        if options != {"level": logging.DEBUG}:
+            stock(**options)
+
+    logging.basicConfig = configure
+    try:
+        yield
+    finally:
+        logging.basicConfig = stock
 
 
 @contextmanager
@@ -199,6 +216,7 @@ REPAIRS: dict[str, Callable[[Any], AbstractContextManager[None]]] = {
     "fairseq.distributed.utils": distributed_utils,
     "fairseq.models.distributed_fairseq_model": ddp_on_cpu,
     "fairseq.models.transformer.transformer_config": hashable_configs,
+    "fairseq.models.wav2vec.wav2vec2_classification": no_debug_log,
     "fairseq.modules.dynamic_crf_layer": numpy_aliases,
     "fairseq.options": bf16_without_tpu,
     "fairseq.utils": user_dir_by_real_path,

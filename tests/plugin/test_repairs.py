@@ -54,12 +54,27 @@ print([plugin.__name__ for plugin in Plugins.instance().discover()])
     assert "BasicLauncher" in run("python", "-c", script)
 
 
+def test_a_module_of_fairseq_main_cannot_turn_on_the_debug_log(tmp_path):
+    (tmp_path / "wav2vec2_classification.py").write_text("import logging; logging.basicConfig(level=logging.DEBUG)")
+    script = """
+import importlib.util, logging
+from polyfeed_repairs.repairs import find_repaired
+spec = find_repaired("fairseq.models.wav2vec.wav2vec2_classification", ["."])
+spec.loader.exec_module(importlib.util.module_from_spec(spec))
+print(logging.root.handlers, logging.root.level, logging.basicConfig.__module__)
+"""
+    assert run("python", "-c", script, cwd=tmp_path).strip() == "[] 30 logging"
+
+
 def test_numpy_aliases_are_local():
     from fairseq.data import data_utils
     from fairseq.modules import dynamic_crf_layer
 
     np.random.seed(0)
-    assert data_utils.compute_mask_indices((2, 100), None, 0.3, 5, no_overlap=True).any()
+    assert data_utils.np.int is int
+    # On fairseq main, no_overlap goes on to call a method that its generator never had.
+    if "num_mask_ver" not in inspect.signature(data_utils.compute_mask_indices).parameters:
+        assert data_utils.compute_mask_indices((2, 100), None, 0.3, 5, no_overlap=True).any()
     assert dynamic_crf_layer.np.float("inf") == np.inf and not hasattr(np, "float")
 
 
