@@ -1,7 +1,9 @@
+import inspect
 import re
 
 import numpy as np
 import pytest
+from fairseq.data import data_utils
 from PIL import Image
 from support import ROOT, polyfeed, run
 
@@ -51,17 +53,21 @@ def test_a_bad_setting_is_quoted_and_draws_nothing(capsys, tmp_path, arguments, 
 @pytest.mark.parametrize(("switch", "source"), [("1", "polyfeed"), ("", "fairseq")])
 def test_one_switch_reaches_wav2vec2_hubert_and_data2vec(switch, source):
     script = """
-import numpy as np
+import sys
+import fairseq, numpy as np
 from fairseq.models.wav2vec import wav2vec2
 from fairseq.models.hubert import hubert
-from fairseq.examples.data2vec.models import data2vec_audio
+# The examples lie in an installed fairseq, and beside a checkout's.
+sys.path += [f"{fairseq.__path__[0]}/{folder}/data2vec/models" for folder in ("examples", "../examples")]
+import data2vec_audio
 print(*(model.compute_mask_indices.__module__.split(".")[0] for model in (wav2vec2, hubert, data2vec_audio)))
-# 0.12.2 rounds the number of spans once for a whole batch.
+# 0.12.2 rounds the number of spans once for a whole batch, and main for each row.
 counts = [wav2vec2.compute_mask_indices((50, 99), None, 0.025, 1, require_same_masks=False).sum(1) for _ in range(40)]
 print(max(np.ptp(counts, axis=1)), sorted({int(each[0]) for each in counts}))
 """
+    spread = int("num_mask_ver" in inspect.signature(data_utils.compute_mask_indices).parameters)
     lines = run("python", "-c", script, POLYFEED_MASKS=switch).splitlines()
-    assert lines[-2:] == [" ".join([source] * 3), "0 [2, 3]"]
+    assert lines[-2:] == [" ".join([source] * 3), f"{spread} [2, 3]"]
 
 
 def test_stock_wav2vec2_trains_on_real_speech_with_the_switch(shared, tmp_path):
