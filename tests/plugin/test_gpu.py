@@ -1,0 +1,38 @@
+"""What else users run on a GPU: features from the workers, a resume, and the recipes of the other modalities."""
+
+import re
+
+import pytest
+import torch
+from support import PLUGIN, ROOT, assert_same, logged, run, train
+
+pytestmark = pytest.mark.gpu
+
+
+def test_batches_arrive_pinned_and_unchanged(corpus):
+    torch.cuda.init()
+    for ours, plain in zip(corpus.loader(num_workers=2), corpus.loader(), strict=True):
+        assert ours[2]["net_input"]["fbank"].is_pinned()
+        assert_same(ours, plain)
+
+
+def test_a_resumed_run_follows_the_whole_one_and_decodes(corpus, tmp_path):
+    """CUDA's backward passes do not repeat bit for bit, so the losses are only close."""
+    flags = ["--batch-size", 8, "--num-workers", 2, "--distributed-world-size", 1, "--disable-validation"]
+    whole = train(corpus, tmp_path / "whole", *flags, "--max-update", 9, device="cuda")
+    parts = "".join(train(corpus, tmp_path, *flags, "--max-update", end, device="cuda") for end in (4, 9))
+    for ours, theirs in zip(logged(parts, "train_inner"), logged(whole, "train_inner"), strict=True):
+        assert ours["wpb"] == theirs["wpb"] and ours["loss"] == pytest.approx(theirs["loss"], abs=0.01)
+    decode = ["--path", tmp_path / "checkpoint_last.pt", "--valid-data", corpus.folder / "valid.tsv", "--max-len-b", 4]
+    assert run("fairseq-generate", *PLUGIN, *decode, "--batch-size", 3, "--fp16").count("\nH-") == 5
+
+
+@pytest.mark.parametrize(
+    ("recipe", "last_line"),
+    [("landmarks", r"CER \d"), ("segmentation", r"\d\.\d"), ("patches", r"validation error \d")],
+)
+def test_the_other_modalities_train_in_half_precision(tmp_path, recipe, last_line):
+    brief = "--max-update 30 --fp16 --fp16-init-scale 1 --num-workers 2 --log-interval 10"
+    output = run(ROOT / f"examples/{recipe}/run.sh", tmp_path, TRAIN_FLAGS=brief, PHRASES="100", DECODE_FLAGS="--fp16")
+    losses = [float(loss) for loss in re.findall(r"\| train_inner \|.* loss=([^,]+),", output)]
+    assert "gb_free" in output and losses[-1] < losses[0] and re.search(last_line, output.splitlines()[-1])
