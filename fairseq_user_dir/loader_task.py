@@ -1,10 +1,11 @@
 """The part of a task that is the same for every modality: its batches come from polyfeed's loader."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from fairseq import utils
 from fairseq.data import FairseqDataset
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
@@ -14,10 +15,8 @@ from omegaconf import II
 from fairseq_user_dir.iterator import EpochIterator
 from polyfeed import rng
 from polyfeed.errors import DataError
-from polyfeed.loading.loader import Loader
-from polyfeed.loading.packing import Limits
-from polyfeed.loading.plan import Planner
-from polyfeed.loading.stream import Batch, Mixture
+from polyfeed.loading import Mixture, open_loader
+from polyfeed.loading.stream import Batch
 from polyfeed.loading.tally import Tally, shares
 
 _AFTER_THE_LOSSES = 250  # a place in the log line
@@ -26,15 +25,15 @@ _AFTER_THE_LOSSES = 250  # a place in the log line
 class MixtureDataset(FairseqDataset):
     """Training reads whole planned steps. Single items, of the main stream, are for looking at the data."""
 
-    def __init__(self, mixture: Mixture, seed: int) -> None:
-        self.mixture, self.seed = mixture, seed
+    def __init__(self, mixture: Mixture, seed: int | None = None) -> None:
+        self.mixture = mixture if seed is None else replace(mixture, seed=seed)
 
     def __len__(self) -> int:
         return len(self.mixture.main.rows)
 
     def __getitem__(self, index: int) -> Any:
         row = int(self.mixture.main.rows[index])
-        return self.mixture.main.load(row, rng.derive(self.seed, row))
+        return self.mixture.main.load(row, rng.derive(self.mixture.seed, row))
 
     def collater(self, samples: Sequence[Any]) -> Batch:
         return self.mixture.main.collate(samples) if samples else {}
@@ -42,6 +41,9 @@ class MixtureDataset(FairseqDataset):
 
 @dataclass
 class LoaderConfig(FairseqDataclass):
+    """What the config of a :class:`LoaderTask` extends."""
+
+    train_subset: str = II("dataset.train_subset")
     update_ordered_indices_seed: bool = II("dataset.update_ordered_indices_seed")
 
 
@@ -50,15 +52,36 @@ def dtype_of(model: torch.nn.Module) -> torch.dtype:
 
 
 class LoaderTask(FairseqTask):
+    """A task of one's own gives :meth:`open_split`, and has bucketing, mixing, ranks and exact resume."""
+
     def __init__(self, cfg: LoaderConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
         self._tally: Tally | None = None
         if cfg.update_ordered_indices_seed is True:
             raise DataError("--update-ordered-indices-seed would break resuming; every epoch is shuffled anew anyway")
 
+    @property
+    def source_dictionary(self) -> Any:
+        return None
+
+    @property
+    def target_dictionary(self) -> Any:
+        return None
+
+    def open_split(self, split: str, training: bool) -> Mixture:
+        """``training`` says whether ``split`` is the one that --train-subset names."""
+        raise NotImplementedError(f"{type(self).__name__} must define open_split")
+
+    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
+        training = split == self.cfg.train_subset
+        mixture = self.open_split(split, training)
+        if mixture.training != training:
+            raise ValueError(f"open_split must give the {split} split a Mixture with training={training}")
+        self.datasets[split] = MixtureDataset(mixture)
+
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
         """A sample's last step, on the device. fairseq-validate and fairseq-generate cast a model and not its input."""
-        raise NotImplementedError
+        return utils.apply_to_sample(lambda each: each.to(dtype) if each.dtype == torch.float32 else each, sample)
 
     def train_step(
         self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
@@ -103,13 +126,16 @@ class LoaderTask(FairseqTask):
         **ordering: Any,
     ) -> EpochIterator:
         """fairseq asks again for every epoch and validation; it gets the same iterator, whose workers live on."""
-        limits = Limits(max_tokens, max_sentences, required_batch_size_multiple)
-        settings = (limits, seed, num_shards, shard_id, num_workers)
+        settings = (max_tokens, max_sentences, required_batch_size_multiple, seed, num_shards, shard_id, num_workers)
         known_settings, known = self.dataset_to_epoch_iter.get(dataset, (None, None))
         if not disable_iterator_cache and known_settings == settings and known.next_epoch_idx == epoch:
             return known
-        loader = Loader(
-            Planner(dataset.mixture, limits, rng.derive(dataset.seed, seed)),
+        loader = open_loader(
+            dataset.mixture,
+            max_tokens=max_tokens,
+            batch_size=max_sentences,
+            size_multiple=required_batch_size_multiple,
+            seed=seed,
             rank=shard_id,
             world_size=num_shards,
             num_workers=num_workers,

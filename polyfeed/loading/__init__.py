@@ -1,1 +1,9 @@
-"""Turns streams of rows into shuffled, length-bucketed, resumable batches. Internal: these names may change."""
+"""Turns streams of rows into shuffled, length-bucketed, resumable batches."""
+
+from polyfeed._faults import SkipBudget
+from polyfeed.loading._base_stream import BaseStream
+from polyfeed.loading.loader import open_loader
+from polyfeed.loading.padding import pad_right
+from polyfeed.loading.stream import Mixture
+
+__all__ = ["BaseStream", "Mixture", "SkipBudget", "open_loader", "pad_right"]

@@ -2,23 +2,28 @@
 
 import itertools
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from polyfeed import rng
 from polyfeed.errors import DataError, RowError
 from polyfeed.loading._mailboxes import AVAILABLE, Mailboxes, Notice
+from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner, Step
-from polyfeed.loading.stream import Batch, Stream
-from polyfeed.loading.tally import Tally, batch_counts
+from polyfeed.loading.stream import Batch, Mixture, Stream
+from polyfeed.loading.tally import Tally, batch_counts, shares
 
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
+_FORKS = sys.platform == "linux"
 Position = tuple[int, int]  # the pass, from 1, and the step in it
 Loaded = tuple[dict[str, Batch], list[RowError], list[dict[str, float]]]
 
@@ -79,29 +84,39 @@ class Loader:
         self.rank, self.world_size = rank, world_size
         self.position: Position = (1, 0)
         self.tally = Tally(stream.name for stream in self.mixture.streams)
-        forks = sys.platform == "linux"
         # torch keeps ``prefetch`` steps of each worker under way, and sends the next before we collect one.
-        mailboxes = Mailboxes(num_workers * prefetch + 2) if num_workers and forks and AVAILABLE else None
+        mailboxes = Mailboxes(num_workers * prefetch + 2) if num_workers and _FORKS and AVAILABLE else None
         self._reader = _StepReader(self.mixture.streams, mailboxes)
         self._steps = _Steps()
+        self._num_workers, self._prefetch = num_workers, prefetch
+
+    @cached_property
+    def _workers(self) -> DataLoader[Any]:
+        """Made at the first batch, when it is known whether the GPU is in use."""
         with_workers: dict[str, Any] = {
             "persistent_workers": True,
-            "prefetch_factor": prefetch,
+            "prefetch_factor": self._prefetch,
             # Spawned ranks would spawn their workers too, copying every index and loading every kernel again.
-            "multiprocessing_context": "fork" if forks else None,
+            "multiprocessing_context": "fork" if _FORKS else None,
         }
-        self._workers = DataLoader(
+        return DataLoader(
             self._reader,
             batch_size=None,
             sampler=self._steps,
             collate_fn=_unchanged,
-            num_workers=num_workers,
+            num_workers=self._num_workers,
             pin_memory=torch.cuda.is_initialized(),
             generator=torch.Generator(),  # or starting an epoch would draw from the global one
-            **(with_workers if num_workers else {}),
+            **(with_workers if self._num_workers else {}),
         )
 
+    @property
+    def epoch(self) -> int:
+        """The pass that the next sample belongs to, counted from 1."""
+        return self.position[0]
+
     def __len__(self) -> int:
+        """The samples that this rank has left in the pass."""
         number, step = self.position
         return -((step - len(self.planner[number])) // self.world_size)
 
@@ -131,7 +146,12 @@ class Loader:
         samples = (self._sample(*self._reader.read(plan[step])[:2]) for step in range(len(plan)))
         return next(filter(None, samples), {})
 
+    def report(self) -> dict[str, float]:
+        """``data_wait``, ``padding`` and each ``mix_NAME`` of this rank since the last report, in percent."""
+        return {name: percent for name, percent, _ in shares([self.tally.take()])}
+
     def state_dict(self) -> dict[str, Any]:
+        """The position after the last sample given. It is the same on every rank, and is plain JSON."""
         return {"version": STATE_VERSION, "position": list(self.position), "plan": self.planner.fingerprint()}
 
     def load_state_dict(self, state: dict[str, Any], between_epochs: bool = False) -> None:
@@ -150,7 +170,7 @@ class Loader:
             differences = "; ".join(f"{part} was {state['plan'][part]} and is {now[part]}" for part in changed)
             raise DataError(
                 f"the saved position belongs to other data or settings: {differences}. "
-                "Restore them, or start the data afresh with --reset-dataloader"
+                "Restore them, or start the data afresh (in fairseq, with --reset-dataloader)"
             )
         self.position = (number, step)
 
@@ -173,3 +193,37 @@ class Loader:
     def _sample(self, batches: dict[str, Batch], faults: list[RowError]) -> Any:
         self.mixture.budget.spend(faults)
         return self.mixture.arrange(batches) if any(batches.values()) else {}
+
+
+def open_loader(
+    data: Stream | Mixture,
+    *,
+    max_tokens: int | None = None,
+    batch_size: int | None = None,
+    size_multiple: int = 1,
+    seed: int = 1,
+    num_workers: int = 0,
+    prefetch: int = 2,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> Loader:
+    """A loader of a mixture, or of one stream for training. The ranks are those of ``torch.distributed``, unless given.
+
+    ``max_tokens`` bounds the rows of a batch times its longest row, and a batch that it ends is cut to a multiple of
+    ``size_multiple``. Each worker keeps ``prefetch`` steps ready.
+    """
+    mixture = data if isinstance(data, Mixture) else Mixture(data)
+    if rank is None or world_size is None:
+        if (rank, world_size) != (None, None):
+            raise ValueError(f"give both rank and world_size, or neither, not {rank} and {world_size}")
+        rank, world_size = _own_rank()
+    planner = Planner(mixture, Limits(max_tokens, batch_size, size_multiple), rng.derive(mixture.seed, seed))
+    return Loader(planner, rank=rank, world_size=world_size, num_workers=num_workers, prefetch=prefetch)
+
+
+def _own_rank() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # or every rank would read the same batches
+        raise ValueError("WORLD_SIZE is set: call init_process_group before open_loader, or give rank and world_size")
+    return 0, 1

@@ -67,7 +67,7 @@ class Planner:
     def __init__(self, mixture: Mixture, limits: Limits, seed: int) -> None:
         self.mixture, self.limits, self.seed = mixture, limits, seed
         self._rows = [self._rows_that_fit(stream) for stream in mixture.streams]
-        self._shares = [Fraction(1), *(share for _, share in mixture.sides)]
+        self._shares = mixture.shares
         self._recent: dict[int, Plan] = {}
 
     def fingerprint(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What the loader needs to know of a modality."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyfeed._faults import SkipBudget
+from polyfeed.errors import DataError
 
 Batch = dict[str, Any]
 Rows = NDArray[np.int64]
@@ -46,15 +48,39 @@ def only_batch(batches: Mapping[str, Batch]) -> Batch:
     return batch
 
 
+def _alone_or_by_name(batches: Mapping[str, Batch]) -> Any:
+    return only_batch(batches) if len(batches) == 1 else dict(batches)
+
+
 @dataclass(frozen=True)
 class Mixture:
-    """An epoch is one pass over ``main``. Each side stream adds its share of rows for every main row."""
+    """An epoch is one pass over ``main``. Each of ``sides``, a stream with a share, adds that many rows for every main
+    row. A sample is the batch of ``main``, or with sides a dict of each stream's batch, ``{}`` where it has none.
+
+    Without ``training``, every pass is the same and has every row once.
+    """
 
     main: Stream
-    sides: Sequence[tuple[Stream, Fraction]] = ()
+    sides: Sequence[tuple[Stream, Fraction | float]] = ()
     training: bool = True
-    arrange: Callable[[Mapping[str, Batch]], Any] = only_batch  # from each stream's batch, by name, to a sample
+    arrange: Callable[[Mapping[str, Batch]], Any] = _alone_or_by_name  # from each stream's batch to a sample
     budget: SkipBudget = field(default_factory=SkipBudget)
+    seed: int = 0  # a task's own, beside the run's
+
+    def __post_init__(self) -> None:
+        names = [stream.name for stream in self.streams]
+        if len(set(names)) < len(names):
+            raise ValueError(f"the streams of a mixture need different names, not {names}")
+        if self.sides and not self.training:
+            raise ValueError("evaluation reads every row once, so it takes no side streams")
+        for stream, share in self.sides:
+            if not 0 <= share < math.inf:
+                raise DataError(f"the share of {stream.name} must be a number of at least 0, not {share}")
+
+    @property
+    def shares(self) -> list[Fraction]:
+        """Of ``streams``. A float is read as it is written, so that 0.1 of ten rows is one."""
+        return [Fraction(1), *(Fraction(str(share)) for _, share in self.sides)]
 
     @property
     def streams(self) -> list[Stream]:

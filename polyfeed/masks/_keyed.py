@@ -1,8 +1,10 @@
 """Masks that depend on a row's key and length alone, on any device.
 
-``keys`` and ``lengths`` are int64 tensors of shape (B,), and padding is on the right. On a GPU, lengths are clamped to
-the width, since checking them would make the host wait.
+``keys`` and ``lengths`` are int64 tensors of shape (B,), or lists of integers such as a stream's keys. Padding is on
+the right. On a GPU, lengths are clamped to the width, since checking them would make the host wait.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -23,6 +25,8 @@ from polyfeed.masks._recipes import (
     shape_table,
 )
 
+PerRow = Tensor | Sequence[int]
+
 
 def make_keys(indices: Tensor, seed: int, epoch: int = 0) -> Tensor:
     """A key for each example index, on the device of ``indices``."""
@@ -32,8 +36,8 @@ def make_keys(indices: Tensor, seed: int, epoch: int = 0) -> Tensor:
 
 
 def span_mask(
-    keys: Tensor,
-    lengths: Tensor | None,
+    keys: PerRow,
+    lengths: PerRow | None,
     width: int,
     *,
     probability: float | None = None,
@@ -79,8 +83,8 @@ def span_mask(
 
 
 def block_mask_1d(
-    keys: Tensor,
-    lengths: Tensor | None,
+    keys: PerRow,
+    lengths: PerRow | None,
     width: int,
     *,
     share: float,
@@ -99,8 +103,8 @@ def block_mask_1d(
 
 
 def block_mask_2d(
-    keys: Tensor,
-    lengths: Tensor | None,
+    keys: PerRow,
+    lengths: PerRow | None,
     grid: tuple[int, int],
     *,
     share: float,
@@ -128,7 +132,7 @@ def block_mask_2d(
     return _blocks(keys, lengths, rows, recipe)
 
 
-def equalise(mask: Tensor, keys: Tensor, lengths: Tensor | None = None, *, add: bool = False) -> Tensor:
+def equalise(mask: Tensor, keys: PerRow, lengths: PerRow | None = None, *, add: bool = False) -> Tensor:
     """A copy in which every row has as many masked cells as the one with the fewest; with ``add``, the most.
 
     ``lengths`` count cells. A row with nothing masked stays so, unless ``add`` is set.
@@ -159,7 +163,7 @@ def _uses_kernels(keys: Tensor) -> bool:
     return keys.device.type == "cpu"
 
 
-def _blocks(keys: Tensor, lengths: Tensor | None, rows: int, recipe: BlockRecipe) -> Tensor:
+def _blocks(keys: PerRow, lengths: PerRow | None, rows: int, recipe: BlockRecipe) -> Tensor:
     keys, lengths, rows = _rows(keys, lengths, rows)
     if rows and not _uses_kernels(keys):
         return _torch_blocks.draw_blocks(keys[:, None], lengths[:, None], rows, recipe)
@@ -179,20 +183,23 @@ def _set_counts(mask: Tensor, keys: Tensor, lengths: Tensor, targets: Tensor, pu
     )
 
 
-def _rows(keys: Tensor, lengths: Tensor | None, width: int) -> tuple[Tensor, Tensor, int]:
+def _rows(keys: PerRow, lengths: PerRow | None, width: int) -> tuple[Tensor, Tensor, int]:
     keys, width = _integers("keys", keys), whole("width", width, 0)
     if lengths is None:
         return keys, torch.full_like(keys, width), width
-    if _integers("lengths", lengths).shape != keys.shape or lengths.device != keys.device:
+    lengths = _integers("lengths", lengths)
+    if lengths.shape != keys.shape or lengths.device != keys.device:
         raise ValueError(f"lengths must match keys, {_describe(keys)}, and not be {_describe(lengths)}")
     if lengths.device.type == "cpu" and (outside := lengths[(lengths < 0) | (lengths > width)]).numel():
         raise ValueError(f"lengths must be from 0 to {width}, not {outside[0].item()}")
-    return keys, lengths.long().clamp(0, width), width
+    return keys, lengths.clamp(0, width), width
 
 
-def _integers(name: str, values: Tensor) -> Tensor:
+def _integers(name: str, values: PerRow) -> Tensor:
+    if isinstance(values, list | tuple) and all(isinstance(value, int | np.integer) for value in values):
+        return torch.from_numpy(np.array([int(value) % 2**64 for value in values], np.uint64).view(np.int64))
     if not isinstance(values, Tensor) or values.dim() != 1 or values.dtype not in (torch.int64, torch.int32):
-        raise ValueError(f"{name} must be an integer tensor of shape (B,), not {_describe(values)}")
+        raise ValueError(f"{name} must be an integer tensor of shape (B,) or a list of integers, not {_describe(values)}")
     return values.long().contiguous()
 
 

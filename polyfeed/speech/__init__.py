@@ -1,1 +1,5 @@
-"""MMSpeech's three streams, its stages and its batches. Internal: these names may change."""
+"""MMSpeech's three streams, its stages and its batches."""
+
+from polyfeed.speech._data import SpeechData
+
+__all__ = ["SpeechData"]

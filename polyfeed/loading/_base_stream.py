@@ -1,0 +1,47 @@
+"""The stream that users extend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+from polyfeed.errors import DataError
+from polyfeed.loading.stream import Batch, Keys, Rows
+
+
+class BaseStream(ABC):
+    """Rows whose ``lengths`` along the padded axis are known beforehand. They are what ``max_tokens`` counts.
+
+    ``name`` goes into every key. ``source`` names the data in messages. A saved position is refused where the lengths
+    or the ``identity``, such as a hash of the content, have changed.
+    """
+
+    def __init__(self, name: str, lengths: ArrayLike, *, source: str | None = None, identity: str = "") -> None:
+        self.name, self.source = name, source or name
+        given = np.asarray(lengths)
+        if given.size == 0:
+            raise DataError(f"{self.source}: has no rows")
+        if given.ndim != 1 or given.dtype.kind not in "iu":
+            raise ValueError(f"lengths must be one integer for each row, not {given.dtype} of shape {given.shape}")
+        if given.min() < 1:
+            raise DataError(f"{self.source}: row {given.argmin()}, counted from 0, has a length of {given.min()}")
+        self._lengths = given.astype("<i8")
+        self.rows: Rows = np.arange(len(given))
+        self.fingerprint = xxhash.xxh3_64_hexdigest(self._lengths.tobytes() + identity.encode())
+
+    @abstractmethod
+    def load(self, row: int, key: int) -> Any:
+        """One example. Every draw comes from ``key``, an unsigned 64-bit integer. A bad row raises ``RowError``."""
+
+    @abstractmethod
+    def collate(self, examples: Sequence[Any]) -> Batch:
+        """A dict, from one example or more."""
+
+    def costs(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
+        return self._lengths[rows]
+
+    def largest_costs(self, rows: Rows) -> NDArray[np.int64]:
+        return self._lengths[rows]
