@@ -19,6 +19,8 @@ from polyfeed.loading import Mixture, open_loader
 from polyfeed.loading.stream import Batch
 from polyfeed.loading.tally import Tally, shares
 
+__all__ = ["LoaderConfig", "LoaderTask"]
+
 _AFTER_THE_LOSSES = 250  # a place in the log line
 
 

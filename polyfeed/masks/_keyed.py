@@ -199,7 +199,9 @@ def _integers(name: str, values: PerRow) -> Tensor:
     if isinstance(values, list | tuple) and all(isinstance(value, int | np.integer) for value in values):
         return torch.from_numpy(np.array([int(value) % 2**64 for value in values], np.uint64).view(np.int64))
     if not isinstance(values, Tensor) or values.dim() != 1 or values.dtype not in (torch.int64, torch.int32):
-        raise ValueError(f"{name} must be an integer tensor of shape (B,) or a list of integers, not {_describe(values)}")
+        raise ValueError(
+            f"{name} must be an integer tensor of shape (B,) or a list of integers, not {_describe(values)}"
+        )
     return values.long().contiguous()
 
 
