@@ -13,6 +13,8 @@ from support import ROOT, Corpus, polyfeed, write_tone_corpus
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported; its kernels then run in NumPy
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -75,7 +77,7 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def no_synchronisation(device):
     """A context in which waiting for the GPU is an error."""
 

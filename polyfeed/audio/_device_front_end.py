@@ -1,6 +1,10 @@
 """The front end as a module that works on a whole batch, on the device that the batch is on."""
 
-from collections.abc import Sequence
+import functools
+import importlib
+import logging
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -10,14 +14,16 @@ from torch import Tensor, nn
 
 from polyfeed._files import PathLike
 from polyfeed.audio import _device_ops as ops
-from polyfeed.audio._cmvn import GlobalCmvn, UtteranceCmvn
 from polyfeed.audio._config import read_feature_config
-from polyfeed.audio._fbank import SILENCE
-from polyfeed.audio._front_end import FrontEnd, Integers
-from polyfeed.audio._spec_augment import SpecAugment
+from polyfeed.audio._front_end import Decisions, FrontEnd, Integers
+from polyfeed.audio._plain_front_end import PlainFrontEnd
 from polyfeed.audio._speed import MOST_PHASES, check_factor, simple_fraction
-from polyfeed.audio._wave import FULL_SCALE
 from polyfeed.errors import DataError
+
+logger = logging.getLogger("polyfeed")
+
+Steps = Callable[[Tensor, Integers, Decisions], tuple[Tensor, Tensor]]
+_AMPERE = (8, 0)  # the first GPUs with TF32
 
 
 class DeviceFrontEnd(nn.Module):
@@ -64,107 +70,50 @@ def _listed(values: Any) -> list[int]:
     return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
-def upload(arrays: dict[Any, Integers], device: torch.device) -> dict[Any, Tensor]:
-    """In one copy, which the host does not wait for."""
-    joined = torch.from_numpy(np.concatenate([array.ravel() for array in arrays.values()]))
-    joined = (joined.pin_memory() if device.type == "cuda" else joined).to(device, non_blocking=True)
-    parts = joined.split([array.size for array in arrays.values()])
-    return {name: part.view(array.shape) for (name, array), part in zip(arrays.items(), parts, strict=True)}
-
-
-class Tables:
-    """Constants, copied to each device once."""
-
-    def __init__(self, arrays: dict[Any, NDArray[np.float32]]) -> None:
-        self._arrays = arrays
-        self._copies: dict[torch.device, dict[Any, Tensor]] = {}
-
-    def on(self, device: torch.device) -> dict[Any, Tensor]:
-        if device not in self._copies:
-            with torch.inference_mode(False):
-                copies = {name: torch.from_numpy(a).to(device, non_blocking=True) for name, a in self._arrays.items()}
-            self._copies[device] = copies
-        return self._copies[device]
-
-
 class BatchedFrontEnd:
     """What ``front_end`` does to one clip. Its own code makes the random decisions, on the host."""
 
     def __init__(self, front_end: FrontEnd) -> None:
         self._front_end = front_end
-        self._ratios = {}
-        arrays: dict[Any, NDArray[np.float32]] = ops.fbank_tables(front_end.options)
+        self._ratios: dict[float, Fraction] = {}
         for speed in sorted(set(front_end.speeds) - {1.0}):
             check_factor(speed)
             if (ratio := simple_fraction(speed)) is None:
                 raise DataError(f"the device front end needs speeds in steps of 1/{MOST_PHASES} or more, not {speed}")
-            self._ratios[speed], arrays[speed] = ratio, ops.speed_matrix(ratio)
-        for number, transform in enumerate(front_end.config.transforms):
-            if isinstance(transform, GlobalCmvn):
-                arrays["mean", number], arrays["std", number] = transform.mean, transform.std
-        self._tables = Tables(arrays)
+            self._ratios[speed] = ratio
+        self._steps: dict[torch.device, Steps] = {}
 
-    @torch.no_grad()
     def __call__(self, waves: Tensor, lengths: Integers, keys: NDArray[np.uint64]) -> tuple[Tensor, Tensor]:
         _check_batch(waves, lengths, keys)
-        front_end, decided = self._front_end, self._decide(lengths, keys)
-        frames, width = int(decided["frames"].max()), int(decided["stacked"].max())
-        given, tables = upload(decided, waves.device), self._tables.on(waves.device)
+        front_end, decided, device = self._front_end, self._front_end.decide(lengths, keys), waves.device
+        width = int(decided.frames.max()) // front_end.stack
         if width == 0:
-            return waves.new_zeros((len(waves), 0, front_end.width), dtype=torch.float32), given["stacked"]
-        with ops.in_float32(waves):
-            samples = max(ops.fbank_width(front_end.options, frames), int(decided["samples"].max()))
-            waves = self._at_speed_and_full_scale(waves, samples, given, tables)
-            waves = waves[:, : ops.fbank_width(front_end.options, frames)]
-            features = ops.fbanks(waves, front_end.options, tables["window"], tables["filters"])
-            features = self._transformed(features, given, tables)
-            features = features[:, : width * front_end.stack].reshape(len(waves), width, -1)
-            return torch.where(ops.within(given["stacked"], width)[..., None], features, 0), given["stacked"]
-
-    def _decide(self, lengths: Integers, keys: NDArray[np.uint64]) -> dict[Any, Integers]:
-        speeds, samples, frames, augments = self._front_end.decide(lengths, keys)
-        decided: dict[Any, Integers] = {speed: np.flatnonzero(speeds == speed) for speed in self._ratios}
-        decided |= {("augment", number): each for number, each in augments.items()}
-        stacked = frames // self._front_end.stack
-        return decided | {"input": lengths, "samples": samples, "frames": frames, "stacked": stacked}
-
-    def _at_speed_and_full_scale(
-        self, waves: Tensor, width: int, given: dict[Any, Tensor], tables: dict[Any, Tensor]
-    ) -> Tensor:
-        waves = torch.where(ops.within(given["input"], waves.size(1)), waves, 0).float()
-        changed = [
-            (given[speed], ops.change_speeds(waves[given[speed]], ratio, tables[speed], width))
-            for speed, ratio in self._ratios.items()
-            if len(given[speed])
-        ]
-        waves = ops.fitted(waves, width)
-        for rows, values in changed:
-            waves.index_copy_(0, rows, values)
-        if changed:
-            waves.mul_(ops.within(given["samples"], width))  # the filter rings on past a clip's end
-        peaks = torch.linalg.vector_norm(waves, torch.inf, dim=1, keepdim=True)
-        return waves.mul_(FULL_SCALE / torch.where(peaks > SILENCE, peaks, 1))
-
-    def _transformed(self, features: Tensor, given: dict[Any, Tensor], tables: dict[Any, Tensor]) -> Tensor:
-        lengths = given["frames"]
-        for number, transform in enumerate(self._front_end.config.transforms):
-            if isinstance(transform, GlobalCmvn):
-                features = features.sub_(tables["mean", number]).div_(tables["std", number])
-            elif isinstance(transform, UtteranceCmvn):
-                features = ops.normalise_utterances(features, lengths, transform)
-            else:
-                assert isinstance(transform, SpecAugment)
-                features = _augmented(features, lengths, transform, given["augment", number])
-        return features
+            nothing = waves.new_zeros((len(waves), 0, front_end.width), dtype=torch.float32)
+            return nothing, waves.new_zeros(len(waves), dtype=torch.int64)
+        if device not in self._steps:
+            fused = _fused_class(device)
+            self._steps[device] = (fused or PlainFrontEnd)(front_end, self._ratios)
+        with torch.cuda.device_of(waves):  # Triton launches on the current one
+            features, stacked = self._steps[device](waves.detach(), lengths, decided)
+        if front_end.stack > 1:
+            features = ops.zero_beyond(stacked, features[:, : width * front_end.stack].reshape(len(waves), width, -1))
+        return features, stacked
 
 
-def _augmented(features: Tensor, lengths: Tensor, augment: SpecAugment, decided: Tensor) -> Tensor:
-    fill: Any = ops.mean_values(features, lengths) if augment.mask_value is None else augment.mask_value
-    if augment.time_warp_W:
-        features = ops.warp_times(features, lengths, decided[:, 0])
-    bins = ops.in_bands(decided[:, 1 : 1 + augment.freq_mask_N], features.size(2))
-    frames = ops.in_bands(decided[:, 1 + augment.freq_mask_N :], features.size(1))
-    return torch.where(frames[:, :, None] | bins[:, None], fill, features)
+@functools.cache
+def _fused_class(device: torch.device) -> Any:
+    """None where Triton's kernels cannot run. They are tried once, since compiling needs a C compiler."""
+    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < _AMPERE:
+        return None
+    try:
+        fused, plain = importlib.import_module("polyfeed.audio._fused_front_end").FusedFrontEnd, FrontEnd()
+        second, lengths = torch.zeros(1, 16000, dtype=torch.int16, device=device), np.array([16000])
+        with torch.cuda.device(device):
+            fused(plain, {})(second, lengths, plain.decide(lengths, np.zeros(1, np.uint64)))
+    except Exception as error:  # Triton's failures have no common class
+        logger.warning("Triton does not work here, so the device front end uses slower, plain torch: %r", error)
+        return None
+    return fused
 
 
 def _check_batch(waves: Tensor, lengths: Integers, keys: NDArray[np.uint64]) -> None:

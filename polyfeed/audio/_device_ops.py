@@ -1,7 +1,9 @@
 """The front end's steps for a padded batch, in plain torch, on any device. None reads a value back from it."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,16 +11,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from polyfeed.audio._cmvn import LEAST_VARIANCE, UtteranceCmvn
+from polyfeed.audio._cmvn import LEAST_VARIANCE, GlobalCmvn, UtteranceCmvn
 from polyfeed.audio._fbank_options import EPSILON, FbankOptions
 from polyfeed.audio._speed import impulse_response, reach_of
 
-_OUTPUTS_PER_BLOCK = 128
+MOST_OUTPUTS_PER_BLOCK = 128
 _SIZES_PER_OCTAVE = 8
 
 
 def within(lengths: Tensor, width: int) -> Tensor:
     return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+def zero_beyond(lengths: Tensor, features: Tensor) -> Tensor:
+    return torch.where(within(lengths, features.size(1))[..., None], features, 0)
 
 
 def in_float32(like: Tensor) -> torch.autocast:
@@ -41,7 +47,7 @@ def _exact_product(left: Tensor, right: Tensor) -> Tensor:
 
 def speed_matrix(ratio: Fraction) -> NDArray[np.float32]:
     """(inputs, outputs): the filter for one block of outputs, whose inputs start ``reach_of(ratio)`` early."""
-    outputs = math.ceil(_OUTPUTS_PER_BLOCK / ratio.denominator) * ratio.denominator
+    outputs = MOST_OUTPUTS_PER_BLOCK // ratio.denominator * ratio.denominator
     inputs = np.arange(-reach_of(ratio), int(outputs * ratio) + reach_of(ratio) + 1)
     centres = np.arange(outputs) * ratio.numerator / ratio.denominator
     return impulse_response(inputs[:, None] - centres, float(ratio)).astype(np.float32)
@@ -70,6 +76,11 @@ def fbank_width(options: FbankOptions, frames: int) -> int:
     return (frames - 1) * options.hop + options.fft_size
 
 
+def planned_count(frames: int) -> int:
+    """cuFFT makes a plan for every new number of frames, so that number is rounded up to one of a few."""
+    return frames + -frames % max((1 << frames.bit_length()) // (2 * _SIZES_PER_OCTAVE), 1)
+
+
 def fbanks(waves: Tensor, options: FbankOptions, window: Tensor, filters: Tensor) -> Tensor:
     """(B, frames, bins), from waves of :func:`fbank_width`."""
     size, hop, emphasis = options.window_size, options.hop, options.preemphasis_coefficient
@@ -81,10 +92,8 @@ def fbanks(waves: Tensor, options: FbankOptions, window: Tensor, filters: Tensor
     sums = waves.unfold(1, piece, piece).sum(dim=2, dtype=torch.float64)
     means = (sums.unfold(1, size // piece, hop // piece)[:, :frames].sum(dim=2, keepdim=True) / size).float()
 
-    # cuFFT makes a plan for every new number of frames, so that number is rounded up to one of a few.
     count = clips * frames
-    unit = max((1 << count.bit_length()) // (2 * _SIZES_PER_OCTAVE), 1)
-    shaped = waves.new_empty(count + -count % unit, options.fft_size)
+    shaped = waves.new_empty(planned_count(count), options.fft_size)
     shaped[count:].zero_()
     torch.sub(emphasised, torch.sub(means, means, alpha=emphasis), out=shaped[:count].view_as(emphasised))
     squares = torch.view_as_real(torch.fft.rfft(shaped.mul_(window))).square_().flatten(1)
@@ -92,11 +101,20 @@ def fbanks(waves: Tensor, options: FbankOptions, window: Tensor, filters: Tensor
 
 
 def _mean_over_time(features: Tensor, lengths: Tensor) -> Tensor:
-    total = torch.where(within(lengths, features.size(1))[..., None], features, 0).sum(1, True, dtype=torch.float64)
+    total = zero_beyond(lengths, features).sum(1, True, dtype=torch.float64)
     return (total / lengths.clamp(min=1)[:, None, None]).float()
 
 
-def normalise_utterances(features: Tensor, lengths: Tensor, cmvn: UtteranceCmvn) -> Tensor:
+def cmvn_tables(transforms: Sequence[Any]) -> dict[Any, NDArray[np.float32]]:
+    """By each transform's place in the list."""
+    numbered = [(number, each) for number, each in enumerate(transforms) if isinstance(each, GlobalCmvn)]
+    return {(part, number): getattr(each, part) for number, each in numbered for part in ("mean", "std")}
+
+
+def normalise(features: Tensor, lengths: Tensor, cmvn: Any, number: int, tables: dict[Any, Tensor]) -> Tensor:
+    """May overwrite ``features``."""
+    if not isinstance(cmvn, UtteranceCmvn):
+        return features.sub_(tables["mean", number]).div_(tables["std", number])
     centred = features - _mean_over_time(features, lengths)
     result = centred if cmvn.norm_means else features
     if cmvn.norm_vars:

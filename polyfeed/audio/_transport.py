@@ -1,9 +1,11 @@
-"""A batch of audio on its way to the device."""
+"""Audio, decisions and constants on their way to the device."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from polyfeed.audio._wave import Samples, as_wave
 
@@ -20,3 +22,23 @@ def for_transport(clips: Sequence[Samples]) -> torch.Tensor:
 
 def arrived(waves: torch.Tensor) -> torch.Tensor:
     return waves.view(torch.float32) if waves.dtype == torch.int32 else waves
+
+
+def uploaded(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """By a copy that the host does not wait for."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+class Tables:
+    """Constants, copied to each device once."""
+
+    def __init__(self, arrays: dict[Any, Any]) -> None:
+        self._arrays = arrays
+        self._copies: dict[torch.device, dict[Any, torch.Tensor]] = {}
+
+    def on(self, device: torch.device) -> dict[Any, torch.Tensor]:
+        if device not in self._copies:
+            with torch.inference_mode(False):
+                self._copies[device] = {name: uploaded(array, device) for name, array in self._arrays.items()}
+        return self._copies[device]

@@ -11,10 +11,9 @@ from torch import Tensor
 
 from polyfeed import masks
 from polyfeed.audio import _device_ops as ops
-from polyfeed.audio._device_front_end import Tables
 from polyfeed.audio._fbank import compute_fbank
 from polyfeed.audio._fbank_options import FbankOptions
-from polyfeed.audio._transport import arrived, for_transport
+from polyfeed.audio._transport import Tables, arrived, for_transport
 from polyfeed.audio._wave import FULL_SCALE, as_wave
 from polyfeed.loading.stream import Batch
 

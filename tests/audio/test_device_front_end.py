@@ -1,4 +1,6 @@
-"""The device front end against the workers' path, on the CPU and, where there is one, on a GPU."""
+"""The device front end against the workers' path, in plain torch and in Triton, on the CPU and on any GPU."""
+
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from support import noise, torchaudio_fbank
 
 from polyfeed import audio
+from polyfeed.audio import _device_front_end
 from polyfeed.audio._cmvn import GlobalCmvn
 from polyfeed.audio._config import read_feature_config
 from polyfeed.audio._front_end import FrontEnd
@@ -20,6 +23,22 @@ AUGMENT = (
 )
 
 
+ON_A_GPU = [pytest.param(way, marks=pytest.mark.gpu) for way in ("cuda plain", "cuda triton")]
+
+
+@pytest.fixture(scope="module", params=["cpu plain", "cpu triton", *ON_A_GPU])
+def device(request):
+    place, steps = request.param.split()
+    fused = None
+    if steps == "triton":
+        if place == "cpu" and torch.cuda.is_available():
+            pytest.skip("Triton is not interpreted where it can be compiled")
+        pytest.importorskip("triton")
+        from polyfeed.audio._fused_front_end import FusedFrontEnd as fused
+    with mock.patch.object(_device_front_end, "_fused_class", lambda device: None if device.type == "meta" else fused):
+        yield place
+
+
 @pytest.fixture(scope="module")
 def configs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("configs")
@@ -27,6 +46,8 @@ def configs(tmp_path_factory):
     lists = "transforms: {{_train: [{0}, specaugment], _eval: [{0}]}}\nglobal_cmvn: {{stats_npz_path: s.npz}}\n"
     (folder / "global.yaml").write_text(lists.format("global_cmvn") + AUGMENT + "}")
     (folder / "utterance.yaml").write_text(lists.format("utterance_cmvn") + AUGMENT + ", mask_value: -9}")
+    odd = "transforms: {'*': [specaugment, utterance_cmvn, global_cmvn, specaugment]}\n"
+    (folder / "odd.yaml").write_text(odd + "global_cmvn: {stats_npz_path: s.npz}\n" + AUGMENT + "}")
     return folder
 
 
@@ -47,6 +68,8 @@ def compare(module, front_end, waves, keys, device, padding=0, extra=0, mean=1e-
 @pytest.mark.parametrize("split", ["train", "valid"])
 def test_real_speech_gets_the_workers_decisions_and_values(shared, configs, device, config, stack, split):
     waves = [audio.load(path) for path in sorted((shared / "data/english/audio").iterdir())[::12]]
+    if device == "cpu" and _device_front_end._fused_class(torch.device(device)):
+        waves = [wave[: len(wave) // 10] for wave in waves]  # the interpreter is slow
     path, training = config and configs / config, split == "train"
     module = audio.DeviceFrontEnd(path, speeds=SPEEDS, stack=stack).train(training)
     front_end = FrontEnd(16000, read_feature_config(path, split), SPEEDS if training else (1.0,), stack)
@@ -72,6 +95,16 @@ def test_any_lengths_and_padding(configs, device, lengths, extra, key, rate, sta
     waves = [noise(length, length) for length in lengths]
     keys = [key + number for number in range(len(waves))]
     compare(module, FrontEnd(rate, config, speeds, stack), waves, keys, device, np.nan, extra)
+
+
+def test_transforms_in_any_order_many_bins_and_a_strided_batch(configs, device, tmp_path):
+    waves, path = [noise(9000, 1), noise(7000, 2)], configs / "odd.yaml"
+    compare(audio.DeviceFrontEnd(path), FrontEnd(16000, read_feature_config(path, "train")), waves, [1, 2], device)
+    (path := tmp_path / "wide.yaml").write_text("input_feat_per_channel: 160")
+    module = audio.DeviceFrontEnd(path, sample_rate=48000)
+    features, _ = compare(module, FrontEnd(48000, read_feature_config(path, "train")), waves, [1, 2], device)
+    strided = pad_right(waves, 0).T.contiguous().to(device).T
+    torch.testing.assert_close(module(strided, [9000, 7000])[0].cpu(), features, atol=1e-4, rtol=0)
 
 
 def test_int16_silence_and_offsets(device):
