@@ -12,6 +12,7 @@ from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 
+from fairseq_user_dir.ddp import require_one_plan
 from fairseq_user_dir.iterator import EpochIterator
 from polyfeed import rng
 from polyfeed.errors import DataError
@@ -145,6 +146,8 @@ class LoaderTask(FairseqTask):
         )
         if dataset.mixture.training:
             self._tally = loader.tally
+            if num_shards > 1:
+                require_one_plan(loader.planner.fingerprint())
         iterator = EpochIterator(loader, max(epoch, 1))
         self.dataset_to_epoch_iter[dataset] = (settings, iterator)
         return iterator

@@ -2,6 +2,8 @@
 
 import os
 
+__all__ = ["DataError", "RowError"]
+
 
 class DataError(ValueError):
     """A file or a setting cannot be used. The message names it and the cause."""

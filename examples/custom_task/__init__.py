@@ -9,7 +9,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from fairseq.models import BaseFairseqModel, register_model
 from fairseq.tasks import register_task
-from torch import Tensor, nn
+from torch import Tensor, nn, stack
 
 from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask
 from polyfeed.loading import BaseStream, Mixture, pad_right
@@ -66,7 +66,7 @@ class Convolutions(BaseFairseqModel):
 class InfillingLoss(FairseqCriterion):
     def forward(self, model: Any, sample: Any, reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
         batches, error = [*filter(None, sample.values())], nn.CrossEntropyLoss(ignore_index=PAD, reduction="sum")
-        loss = sum(error(model(batch["source"]).float(), batch["target"]) for batch in batches)
+        loss = stack([error(model(batch["source"]).float(), batch["target"]) for batch in batches]).sum()
         size = sum(int((batch["target"] != PAD).sum()) for batch in batches)
         return loss, size, {"loss": loss.item(), "ntokens": size, "nsentences": sum(len(b["source"]) for b in batches)}
 

@@ -11,16 +11,15 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from polyfeed._files import PathLike, Result, retrying
+from polyfeed._files import PathLike, Result
 from polyfeed.audio import _packed
 from polyfeed.audio._ffmpeg import Ffmpeg, container_of
 from polyfeed.audio._flac import open_plain_flac
 from polyfeed.audio._recording import Recording
 from polyfeed.audio._sndfile import Sndfile
-from polyfeed.audio._source import Source, split_address
+from polyfeed.audio._source import Source, blaming, split_address
 from polyfeed.audio._wav import open_plain_wav
 from polyfeed.audio._wave import FULL_SCALE, Samples, Wave, as_wave, peak
-from polyfeed.errors import DataError
 
 LONGEST_CLIP = 24 * 3600  # seconds; the segments of a longer recording can still be read
 MOST_OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
@@ -104,12 +103,7 @@ def _with_recording(address: PathLike, use: Callable[[Recording], Result]) -> Re
                     raise OSError(errno.EIO, os.strerror(errno.EIO)) from None
                 raise ValueError(f"damaged, or not audio that libsndfile reads ({error.error_string})") from None
 
-    try:
-        return retrying(address, attempt)
-    except OSError as error:
-        raise DataError(f"{address}: {error.strerror}") from None
-    except ValueError as error:
-        raise DataError(f"{address}: {error}") from None
+    return blaming(address, attempt)
 
 
 def _open(source: Source) -> Recording:

@@ -82,13 +82,8 @@ class FrontEnd:
     def decide(self, lengths: Integers, keys: NDArray[np.uint64]) -> Decisions:
         speeds = self.speeds_for(keys)
         samples = changed_length(lengths, speeds)
-        frames, own_keys = self.options.frame_count(samples), rng.derive_from_each(keys, "transform")
-        augments = {
-            number: transform.decide(rng.derive_from_each(own_keys, number), frames, self.config.bins)
-            for number, transform in enumerate(self.config.transforms)
-            if isinstance(transform, SpecAugment)
-        }
-        return Decisions(speeds, samples, frames, augments)
+        frames = self.options.frame_count(samples)
+        return Decisions(speeds, samples, frames, self._decide_augments(frames, keys))
 
     def fill(self, rows: Sequence[Features], clips: Sequence[Deferred], decided: Decisions) -> None:
         """Writes what calling gives for each clip to the start of its row, and zeros after it.
@@ -97,12 +92,7 @@ class FrontEnd:
         """
         for place, (row, clip, speed) in enumerate(zip(rows, clips, decided.speeds.tolist(), strict=True)):
             frames = normalised_fbank(change_speed(clip.samples, speed), self.options)
-            for number, transform in enumerate(self.config.transforms):
-                if isinstance(transform, SpecAugment):
-                    frames = transform.apply(frames, decided.augments[number][place])
-                else:
-                    frames = transform(frames, 0)  # no other transform draws
-            frames = self._stacked(frames)
+            frames = self._transformed(frames, decided.augments, place)
             row[: len(frames)], row[len(frames) :] = frames, 0
 
     def __call__(self, samples: Samples, key: int) -> Features:
@@ -112,9 +102,7 @@ class FrontEnd:
 
     def from_features(self, frames: Features, key: int) -> Features:
         """The transforms and the stacking. May overwrite ``frames``."""
-        for number, transform in enumerate(self.config.transforms):
-            frames = transform(frames, rng.derive(key, "transform", number))
-        return self._stacked(frames)
+        return self._transformed(frames, self._decide_augments(np.array([len(frames)]), np.array([key], np.uint64)), 0)
 
     def warm_up(self) -> None:
         """Compiles or loads the kernels, so that forked workers inherit them."""
@@ -125,7 +113,21 @@ class FrontEnd:
                 silence = normalised_fbank(change_speed(second, speed), self.options)
             self.from_features(silence, 0)
 
-    def _stacked(self, frames: Features) -> Features:
+    def _decide_augments(self, frames: Integers, keys: NDArray[np.uint64]) -> dict[int, Integers]:
+        own_keys = rng.derive_from_each(keys, "transform")
+        return {
+            number: transform.decide(rng.derive_from_each(own_keys, number), frames, self.config.bins)
+            for number, transform in enumerate(self.config.transforms)
+            if isinstance(transform, SpecAugment)
+        }
+
+    def _transformed(self, frames: Features, augments: dict[int, Integers], place: int) -> Features:
+        """And stacked. ``place`` is the clip's among those decided for."""
+        for number, transform in enumerate(self.config.transforms):
+            if isinstance(transform, SpecAugment):
+                frames = transform.apply(frames, augments[number][place])
+            else:
+                frames = transform(frames, 0)  # no other transform draws
         return frames[: len(frames) - len(frames) % self.stack].reshape(-1, self.width)
 
     def _corrupted(self, samples: Samples, key: int) -> Samples:

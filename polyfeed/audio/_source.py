@@ -3,11 +3,13 @@
 import os
 import re
 import stat
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
 
-from polyfeed._files import PathLike
+from polyfeed._files import PathLike, Result, retrying
+from polyfeed.errors import DataError
 
 _STRETCH = re.compile(r"(.+):(\d{1,18}):(\d{1,18})", re.ASCII | re.DOTALL)
 
@@ -18,6 +20,14 @@ def split_address(address: PathLike) -> tuple[str, int, int | None]:
     if name[-1:].isdigit() and (parts := _STRETCH.fullmatch(name)):
         return parts[1], int(parts[2]), int(parts[3])
     return name, 0, None
+
+
+def blaming(address: PathLike, read: Callable[[], Result]) -> Result:
+    """Tries again after a passing fault. Any other becomes a ``DataError`` that names the address."""
+    try:
+        return retrying(address, read)
+    except (OSError, ValueError) as error:
+        raise DataError(f"{address}: {getattr(error, 'strerror', None) or error}") from None
 
 
 class Source:

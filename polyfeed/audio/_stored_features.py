@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from polyfeed._files import Result, retrying
+from polyfeed._files import Result
 from polyfeed.audio._cmvn import Features
-from polyfeed.audio._source import Source, split_address
-from polyfeed.errors import DataError
+from polyfeed.audio._source import Source, blaming, split_address
 
 _LONGEST_HEADER = 4096
 
@@ -49,10 +48,7 @@ def _with_source(address: str, use: Callable[[Source], Result]) -> Result:
         with Source(address) as source:
             return use(source)
 
-    try:
-        return retrying(address, attempt)
-    except (OSError, ValueError) as error:
-        raise DataError(f"{address}: {getattr(error, 'strerror', None) or error}") from None
+    return blaming(address, attempt)
 
 
 def _header(source: Source, bins: int) -> tuple[int, bool, np.dtype[Any], int]:

@@ -1,70 +1,26 @@
-"""Reads planned steps through worker processes, and keeps the one position that all ranks share."""
+"""Gives each rank its planned steps, and keeps the one position that all ranks share."""
 
 import itertools
 import logging
 import os
-import sys
 import time
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
 
 from polyfeed import rng
 from polyfeed.errors import DataError, RowError
-from polyfeed.loading._mailboxes import AVAILABLE, Mailboxes, Notice
+from polyfeed.loading._workers import Workers, read_step
 from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner, Step
 from polyfeed.loading.stream import Batch, Mixture, Stream
-from polyfeed.loading.tally import Tally, batch_counts, shares
+from polyfeed.loading.tally import Tally, shares
 
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
-_FORKS = sys.platform == "linux"
 Position = tuple[int, int]  # the pass, from 1, and the step in it
-Loaded = tuple[dict[str, Batch], list[RowError], list[dict[str, float]]]
-
-
-class _StepReader(Dataset[Any]):
-    """The index is the step itself, keys included, so a persistent worker has no state to go stale."""
-
-    def __init__(self, streams: list[Stream], mailboxes: Mailboxes | None) -> None:
-        self.streams, self.mailboxes = streams, mailboxes
-
-    def __getitem__(self, numbered: tuple[int, Step]) -> Loaded | Notice:
-        number, step = numbered
-        return self.mailboxes.post(number, self.read(step)) if self.mailboxes else self.read(step)
-
-    def read(self, step: Step) -> Loaded:
-        batches: dict[str, Batch] = {stream.name: {} for stream in self.streams}
-        faults, counts = [], []
-        for stream, (rows, keys) in zip(self.streams, step, strict=False):
-            examples = {}
-            for place, (row, key) in enumerate(zip(rows.tolist(), keys.tolist(), strict=True)):
-                try:
-                    examples[place] = stream.load(row, key)
-                except RowError as fault:
-                    faults.append(fault)
-            if examples:
-                batches[stream.name] = stream.collate(list(examples.values()))
-                counts.append(batch_counts(stream.name, stream.costs(rows, keys)[list(examples)]))
-        return batches, faults, counts
-
-
-class _Steps:
-    """A sampler whose steps can be replaced between epochs."""
-
-    upcoming: Iterable[Step] = ()
-
-    def __iter__(self) -> Iterator[tuple[int, Step]]:
-        return enumerate(self.upcoming)
-
-
-def _unchanged(loaded: Any) -> Any:
-    return loaded
 
 
 class Loader:
@@ -84,31 +40,7 @@ class Loader:
         self.rank, self.world_size = rank, world_size
         self.position: Position = (1, 0)
         self.tally = Tally(stream.name for stream in self.mixture.streams)
-        # torch keeps ``prefetch`` steps of each worker under way, and sends the next before we collect one.
-        mailboxes = Mailboxes(num_workers * prefetch + 2) if num_workers and _FORKS and AVAILABLE else None
-        self._reader = _StepReader(self.mixture.streams, mailboxes)
-        self._steps = _Steps()
-        self._num_workers, self._prefetch = num_workers, prefetch
-
-    @cached_property
-    def _workers(self) -> DataLoader[Any]:
-        """Made at the first batch, when it is known whether the GPU is in use."""
-        with_workers: dict[str, Any] = {
-            "persistent_workers": True,
-            "prefetch_factor": self._prefetch,
-            # Spawned ranks would spawn their workers too, copying every index and loading every kernel again.
-            "multiprocessing_context": "fork" if _FORKS else None,
-        }
-        return DataLoader(
-            self._reader,
-            batch_size=None,
-            sampler=self._steps,
-            collate_fn=_unchanged,
-            num_workers=self._num_workers,
-            pin_memory=torch.cuda.is_initialized(),
-            generator=torch.Generator(),  # or starting an epoch would draw from the global one
-            **(with_workers if self._num_workers else {}),
-        )
+        self._workers = Workers(self.mixture.streams, num_workers, prefetch)
 
     @property
     def epoch(self) -> int:
@@ -121,10 +53,9 @@ class Loader:
         return -((step - len(self.planner[number])) // self.world_size)
 
     def __iter__(self) -> Iterator[Any]:
-        self._steps.upcoming = self._own_steps(self.position, len(self))
+        steps = self._own_steps(self.position, len(self))
         asked = delivered = time.perf_counter()
-        for arrival in self._workers:
-            batches, faults, counts = arrival.collect() if isinstance(arrival, Notice) else arrival
+        for batches, faults, counts in self._workers.read(steps):
             sample = self._sample(batches, faults)
             self.skip(1)
             for each in counts:
@@ -143,7 +74,7 @@ class Loader:
     def example(self) -> Any:
         """The first sample of the current pass that is not empty, read in this process."""
         plan = self.planner[self.position[0]]
-        samples = (self._sample(*self._reader.read(plan[step])[:2]) for step in range(len(plan)))
+        samples = (self._sample(*read_step(self.mixture.streams, plan[step])[:2]) for step in range(len(plan)))
         return next(filter(None, samples), {})
 
     def report(self) -> dict[str, float]:
