@@ -4,6 +4,7 @@ The rows are cut into parts, each of which is decoded, on all cores, into one fi
 a run that was killed goes on with the others, and the jobs of a cluster need only share the folder.
 """
 
+import glob
 import json
 import os
 import shutil
@@ -86,8 +87,10 @@ class Packing:
     def _claim(self, job: dict[str, Any]) -> bool:
         """Makes sure that the folder is new or this job's, and tells whether work is left."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        claim, ours = self.folder / UNFINISHED / "job.json", {".lock", UNFINISHED, DESCRIPTION}
-        if (names := set(os.listdir(self.folder))) and not names & ours:
+        claim = self.folder / UNFINISHED / "job.json"
+        # Listed before the claim is looked for, since other shards may be at work.
+        names = {*os.listdir(self.folder), *glob.glob("*", root_dir=claim.parent)} - {".lock", UNFINISHED}
+        if names and not (claim.exists() or (self.folder / DESCRIPTION).exists()):
             raise DataError(f"{self.folder} is not empty, and is no pack; choose another --out")
         with self._lock():
             finished = (self.folder / DESCRIPTION).exists()

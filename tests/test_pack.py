@@ -114,6 +114,13 @@ def test_other_peoples_files_and_other_packs_are_left_alone(corpus, packed, tmp_
     assert capsys.readouterr().err.count("other rows or settings") == 2 and contents(packed) == before
 
 
+def test_a_folder_of_the_users_that_is_named_unfinished_is_not_deleted(corpus, tmp_path, capsys):
+    (tmp_path / "unfinished").mkdir()
+    (tmp_path / "unfinished/draft.txt").write_text("mine")
+    assert pack(corpus.folder / "valid.tsv", tmp_path) == 1 and "is no pack" in capsys.readouterr().err
+    assert contents(tmp_path / "unfinished") == {"draft.txt": b"mine"}
+
+
 def test_bad_rows_stop_it_by_line_or_are_counted_once_for_all_shards(corpus, tmp_path, capsys):
     rows = corpus.rows()[:20]
     rows[3][1] = rows[14][1] = tmp_path / "missing.wav"
