@@ -23,8 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from polyfeed._faults import SkipBudget
     from polyfeed.manifest import Manifest, open_manifest
-    from polyfeed.manifest._convert import open_with_all_it_has, write_tsv
+    from polyfeed.manifest._convert import write_tsv
     from polyfeed.manifest._corpora import unweighted_paths
+    from polyfeed.manifest._detect import open_with_all_it_has
 
     if os.path.exists(args.out):
         raise DataError(f"{args.out} exists; choose another --out")

@@ -1,41 +1,19 @@
 """Any manifests as one clean TSV."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 
 from tqdm import tqdm
 
 from polyfeed._faults import SkipBudget
 from polyfeed._files import PathLike, atomic_write
 from polyfeed._parallel import ordered_map
-from polyfeed.errors import RowError
-from polyfeed.manifest._detect import open_manifest, open_with_audio
 from polyfeed.manifest._headings import TIMING
 from polyfeed.manifest._index import Integers, RowIndex, require_distinct_ids
-from polyfeed.manifest._paths import looks_like_audio
 from polyfeed.manifest._request import FIELDS, MissingField
-from polyfeed.manifest._rows import Manifest, Sample
+from polyfeed.manifest._rows import Manifest
 from polyfeed.manifest._write import header_line, row_line
 
 _AT_ONCE = 4096
-
-
-def open_with_all_it_has(path: str, audio_root: str | None, encoding: str | None) -> Manifest:
-    """Two unnamed columns are an id and a text unless the second plainly holds audio."""
-    with suppress(MissingField):
-        manifest = open_with_audio(path, audio_root=audio_root, encoding=encoding)
-        if "text" in manifest._fields or not _only_words_for_audio(manifest):
-            return manifest
-    return open_manifest(path, fields=("id", "text"), encoding=encoding)
-
-
-def _only_words_for_audio(manifest: Manifest) -> bool:
-    sample, paths = Sample(manifest, 16), []
-    for index in range(len(sample)):
-        with suppress(RowError):
-            paths.append(sample[index].audio)
-    return bool(paths) and not any(looks_like_audio(path) or os.path.isfile(path) for path in paths)
 
 
 def write_tsv(manifests: Sequence[Manifest], path: PathLike, budget: SkipBudget) -> tuple[int, list[str]]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from polyfeed._files import PathLike, retrying
@@ -13,7 +14,7 @@ from polyfeed.manifest._lines import lines_of
 from polyfeed.manifest._pack import pack_rows
 from polyfeed.manifest._paths import looks_like_audio
 from polyfeed.manifest._request import FIELDS, MissingField, Request
-from polyfeed.manifest._rows import Manifest
+from polyfeed.manifest._rows import Manifest, Row, sample_rows
 from polyfeed.manifest._tsv import TsvManifest
 
 _REFUSED_SUFFIXES = {
@@ -49,6 +50,19 @@ def open_with_audio(path: PathLike, *, audio_root: PathLike | None = None, encod
         return open_manifest(path, fields=FIELDS, audio_root=audio_root, encoding=encoding)
     except MissingField:
         return open_manifest(path, fields=("id", "audio", "codes"), audio_root=audio_root, encoding=encoding)
+
+
+def open_with_all_it_has(path: str, audio_root: str | None, encoding: str | None) -> Manifest:
+    """With audio or without. Two unnamed columns are an id and a text unless the second plainly holds audio."""
+    with suppress(MissingField):
+        manifest = open_with_audio(path, audio_root=audio_root, encoding=encoding)
+        if "text" in manifest._fields or not (rows := sample_rows(manifest)) or any(map(names_audio, rows)):
+            return manifest
+    return open_manifest(path, fields=("id", "text"), encoding=encoding)
+
+
+def names_audio(row: Row) -> bool:
+    return looks_like_audio(row.audio) or os.path.isfile(row.audio)
 
 
 def open_request(request: Request) -> Manifest:

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from polyfeed.errors import DataError, RowError
 from polyfeed.manifest import _headings
 from polyfeed.manifest._cells import number
+from polyfeed.manifest._headerless import columns_by_place
 from polyfeed.manifest._lines import Lines
-from polyfeed.manifest._paths import AUDIO_SUFFIXES, looks_like_audio
-from polyfeed.manifest._request import FIELDS, MissingField, Request
+from polyfeed.manifest._paths import AUDIO_SUFFIXES
+from polyfeed.manifest._request import MissingField, Request
 from polyfeed.manifest._rows import evenly_spaced
 
 logger = logging.getLogger(__name__)
 
 _SAMPLED_ROWS = 64
-_CODES = re.compile(r"-?\d+( *, *-?\d+)+")
 
 NumberedCells = tuple[int, list[str]]
 
@@ -62,7 +62,7 @@ def find_layout(lines: Lines, request: Request) -> Layout:
     elif header:
         columns = _named(named, request, line)
     else:
-        columns = _by_place(sample, width, request, line)
+        columns = columns_by_place(sample, width, request, line)
     if "audio" in columns:
         free = {field: places[0] for field, places in named.items() if places[0] not in columns.values()}
         columns |= _timing(free, header, sample, lines.path)
@@ -115,49 +115,6 @@ def _named(named: dict[str, list[int]], request: Request, line: int) -> dict[str
         if field not in named and field != "id" and field in request.required:
             raise MissingField(f"{request.path}, line {line}: {cause}")
     return {field: named[field][0] for field in request.fields if field in named}
-
-
-def _by_place(sample: list[list[str]], width: int, request: Request, line: int) -> dict[str, int]:
-    """The fields stand in the order asked for, unless the cells plainly show another of the usual layouts."""
-    fields, seen = request.fields, _evident_columns(sample, width, request)
-    if set(fields) == set(FIELDS) and width < len(FIELDS):
-        if "text" not in seen:
-            raise MissingField(f"{request.path}: has no column of transcripts")
-        return seen
-    if seen and set(request.required) <= set(seen):
-        return {field: seen[field] for field in fields if field in seen}
-    if width > len(fields):
-        advice = "add a header or use the --*-selected-cols flag"
-        raise RowError(request.path, line, f"{width} columns for the fields {', '.join(fields)}; {advice}")
-    return {field: column for column, field in enumerate(fields)}
-
-
-def _evident_columns(sample: list[list[str]], width: int, request: Request) -> dict[str, int]:
-    def column(place: int) -> list[str]:
-        return [cells[place] for cells in sample if len(cells) == width and place < width]
-
-    def holds_audio(place: int) -> bool:
-        return 2 * sum(map(looks_like_audio, column(place))) > len(column(place))
-
-    if list(request.fields) != [field for field in FIELDS if field in request.fields]:
-        return {}  # the caller has an order of its own
-    if width == 3 and (holds_audio(1) or "audio" in request.fields):
-        if set(request.fields) == set(FIELDS):
-            coded = any(map(_CODES.fullmatch, column(2))) and not any(map(_has_letters, column(2)))
-        else:
-            coded = "codes" in request.fields and (request.verbatim or not all(map(_has_letters, column(2))))
-        return (
-            {"id": 0, "audio": 1, "codes" if coded else "text": 2} if holds_audio(1) or "text" in request.fields else {}
-        )
-    if width <= 2 and holds_audio(0) and not any(map(looks_like_audio, column(1))):
-        if width == 1:
-            return {"id": 0, "audio": 0}
-        return {"id": 0, "audio": 0, "text": 1} if "text" in request.fields else {}
-    return {}
-
-
-def _has_letters(cell: str) -> bool:
-    return any(map(str.isalpha, cell))
 
 
 def _timing(named: dict[str, int], header: list[str], sample: list[list[str]], path: str) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """What every manifest is, whatever its format: rows by index."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, overload
 
@@ -11,22 +12,27 @@ from polyfeed.errors import RowError
 
 @dataclass(frozen=True)
 class Row:
-    """A field that was not asked for is empty."""
+    """One utterance or sentence, with the number of its ``line`` in the manifest. A field not asked for is empty.
+
+    ``audio`` is an absolute path, or ``path:offset:length`` for a stretch of an archive. ``codes`` are integers with
+    commas. ``start`` and ``end`` bound a segment and ``duration`` is the stated length, all in seconds. ``channel``
+    counts from 0; without one, all are averaged.
+    """
 
     line: int
     id: str
-    audio: str = ""  # an absolute path, or "path:offset:length" for a stretch of an archive
+    audio: str = ""
     text: str = ""
     codes: str = ""
-    start: float = 0.0  # of a segment, in seconds into the recording
+    start: float = 0.0
     end: float | None = None
-    channel: int | None = None  # from 0; otherwise all are averaged
-    duration: float | None = None  # in seconds, where the manifest states it
+    channel: int | None = None
+    duration: float | None = None
     samples: int | None = field(default=None, compare=False)  # a wav2vec manifest's count, at the file's own rate
 
 
 class Manifest(Sequence[Row]):
-    """Made by :func:`open_manifest`. Reading a malformed row raises ``RowError``."""
+    """A sequence of :class:`Row`, made by :func:`open_manifest`. Reading a malformed row raises ``RowError``."""
 
     path: str  # the file that line numbers refer to
     _fields: tuple[str, ...]  # the attributes of Row that any of its rows may have
@@ -59,6 +65,15 @@ class Manifest(Sequence[Row]):
 
 def evenly_spaced(total: int, count: int) -> list[int]:
     return np.unique(np.linspace(0, total - 1, min(total, count)).astype(np.int64)).tolist()
+
+
+def sample_rows(manifest: Manifest, count: int = 64) -> list[Row]:
+    """The readable ones of some rows from all over the file."""
+    rows = []
+    for index in evenly_spaced(len(manifest), count):
+        with suppress(RowError):
+            rows.append(manifest[index])
+    return rows
 
 
 class Sample(Manifest):

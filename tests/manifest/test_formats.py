@@ -267,6 +267,7 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, files, message):
         ("u\ta.wav\tone\n", ("text",)),
         ("u\ta.wav\t123\n", ("text",)),
         ("u\ta.wav\t7\nv\tb.wav\t1,2\n", ("codes",)),
+        ("u\ta.wav\t1,2\nv\tb.wav\t3,4\nw\tc.wav\t5,x\n", ("codes",)),
         ("codes\ttext\tpath\n1\tone\ta.wav\n", ("text", "codes")),
         ('{"wav": "a.wav", "duration": 1}', ("duration",)),
     ],

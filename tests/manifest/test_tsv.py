@@ -194,3 +194,44 @@ def test_a_real_wav2vec_manifest_and_a_relative_root(shared, tmp_path):
     assert open_manifest(tmp_path / "m.tsv", fields=("id", "audio"), audio_root="/data")[0].audio == "/data/a.wav"
     with pytest.raises(DataError, match="wav2vec manifest, which holds no text"):
         open_manifest(tmp_path / "m.tsv")
+
+
+SPOKEN = [("u1", "a.wav", "one two", "3,4"), ("u2", "b.wav", "three", "5,6"), ("u3", "c.wav", "房价", "7,8")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "order", "doubt"),
+    [
+        ("id audio text", [2, 1, 0], "ids seem to be in column 2 .* 'u1'"),
+        ("id audio codes", [3, 1, 0], "ids seem to be in column 2"),
+        ("id text", [2, 0], "ids seem to be in column 1"),
+        ("id audio text", [1, 0, 2], r"audio seems to be in column 0 .* 'a\.wav'"),
+        ("id audio text", [1, 2, 0], "audio seems to be in column 0"),
+        ("id audio text", [0, 2, 1], "audio seems to be in column 2"),
+        ("id audio text", [2, 0, 1], "audio seems to be in column 2"),
+        ("id audio text codes", [0, 1, 3, 2], "transcripts seem to be in column 3"),
+        ("id audio", [1, 0], "audio seems to be in column 0"),
+    ],
+)
+def test_unnamed_columns_in_another_order_are_refused_until_they_are_selected(tmp_path, fields, order, doubt):
+    path, fields = write_rows(tmp_path / "m.tsv", [[row[at] for at in order] for row in SPOKEN]), fields.split()
+    with pytest.raises(RowError, match=f"m.tsv, line 1: the {doubt}.*-selected-cols"):
+        open_manifest(path, fields=fields)
+    columns = ",".join(str(order.index(at)) for at in sorted(order))
+    assert [row.id for row in open_manifest(path, fields=fields, columns=columns)] == ["u1", "u2", "u3"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("take 1", "a.wav", "r2d2"), ("take 2", "b.wav", "c3po")],
+        [("first take", "a.wav", "zero"), ("second take", "b.wav", "one")],
+        [("张三", "a.wav", "4521"), ("Mary Jones", "b.wav", "0937")],
+        [("a.wav", "present", "one"), ("b.wav", "present", "two")],
+        [("a.wav", "absent/a", "one"), ("b.wav", "absent/b", "two")],
+        [("a", "absent", "play a.wav"), ("b", "b.wav", "play b.wav")],
+    ],
+)
+def test_odd_ids_paths_and_transcripts_in_the_usual_order_are_read(tmp_path, rows):
+    (tmp_path / "present").touch()
+    assert read(write_rows(tmp_path / "m.tsv", rows)) == rows
