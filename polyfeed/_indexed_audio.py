@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,27 @@ class Labels:
     stated_settings: Sequence[Any] = ()
 
 
-def far_from_stated(row: Row, seconds: float) -> bool:
-    allowed = min(max(_GAP_SHARE * seconds, _LEAST_GAP), _MOST_GAP)
-    return row.duration is not None and abs(seconds - row.duration) > allowed
+def stated_seconds(row: Row, rate: int) -> float | None:
+    """A wav2vec manifest counts samples at the file's own ``rate``."""
+    return row.duration if row.samples is None else row.samples / rate
+
+
+def far_from_stated(stated: float | None, seconds: float) -> bool:
+    return stated is not None and abs(seconds - stated) > min(max(_GAP_SHARE * seconds, _LEAST_GAP), _MOST_GAP)
+
+
+def require_whole_features(row: Row) -> None:
+    if row.start or row.end is not None or row.channel is not None:
+        raise DataError(f"{row.audio}: stored features have no segments or channels")
+
+
+def require_a_frame(row: Row, front_end: FrontEnd, length: int, stored: bool) -> None:
+    """``length`` is in samples at the front end's rate, or for stored features in frames."""
+    fastest = max(front_end.speeds)
+    if stored and length < front_end.stack:
+        raise DataError(f"{row.audio}: too short: it has {length} frames")
+    if not stored and front_end.length(length, fastest) < 1:
+        raise DataError(f"{row.audio}: too short: {length} samples give no frame at speed {fastest}")
 
 
 def revert(stream: Any, fingerprint: str, open_verbatim: Callable[[], Any]) -> bool:
@@ -139,33 +157,23 @@ class IndexedAudio:
             raise DataError(
                 f"{row.audio}: has {length} {unit} and had {indexed} when indexed; a new run indexes it again"
             )
-        self._require_a_frame(row, length, stored)
+        require_a_frame(row, self.front_end, length, stored)
         seconds = length / self.front_end.sample_rate
-        if not stored and far_from_stated(row, seconds):
+        if not stored and far_from_stated(row.duration, seconds):
             message = "%s, line %d: %r lasts %.2f s, and not the stated %.2f s; the real length is used"
             logger.warning(message, self.manifest.path, row.line, row.id, seconds, row.duration)
-
-    def _require_a_frame(self, row: Row, length: int, stored: bool) -> None:
-        fastest = max(self.front_end.speeds)
-        if stored and length < self.front_end.stack:
-            raise DataError(f"{row.audio}: too short: it has {length} frames")
-        if not stored and self.front_end.length(length, fastest) < 1:
-            raise DataError(f"{row.audio}: too short: {length} samples give no frame at speed {fastest}")
 
     def _measure_audio(self, row: Row) -> tuple[int, bool, bool]:
         """Its length, whether it is stored features, and whether the manifest states another length."""
         stored, gap = holds_features(row.audio), False
         if stored:
-            if row.start or row.end is not None or row.channel is not None:
-                raise DataError(f"{row.audio}: stored features have no segments or channels")
+            require_whole_features(row)
             length = count_frames(row.audio, self.front_end.config.bins)
         else:
             frames, rate, _ = describe_row(row)
             length = resampled_length(frames, rate, self.front_end.sample_rate)
-            gap = far_from_stated(
-                row if row.samples is None else replace(row, duration=row.samples / rate), frames / rate
-            )
-        self._require_a_frame(row, length, stored)
+            gap = far_from_stated(stated_seconds(row, rate), frames / rate)
+        require_a_frame(row, self.front_end, length, stored)
         return length, stored, gap
 
     def _settings(self) -> list[Any]:

@@ -13,9 +13,10 @@ from polyfeed.inspection.epoch import describe_epoch
 from polyfeed.inspection.examine import FAULT, Examiner
 from polyfeed.inspection.run import Run
 from polyfeed.inspection.scan import Finding, scan
-from polyfeed.inspection.sources import Source, detect_stream, sample_rows, sources_of
+from polyfeed.inspection.sources import Source, detect_stream, sources_of
 from polyfeed.inspection.spelling import Speller, guess_language
 from polyfeed.manifest import Manifest
+from polyfeed.manifest._rows import sample_rows
 
 REPORT_VERSION = 1
 _ANY_NUMBER = 1 << 60
@@ -48,7 +49,7 @@ class DryRun:
         if run.is_masked_audio:
             run.settings.completed()
         else:
-            run.settings.check()
+            replace(run.settings, device_front_end=run.on_device).check()
         sources = sources_of(run)
         if not sources:
             raise DataError(f"no manifest is named that --train-stage {run.settings.train_stage} reads")

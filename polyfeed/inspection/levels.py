@@ -20,13 +20,11 @@ class Levels:
     channels: int
     clipped: float  # share of the samples
     silent: float  # share of the time
+    all_zeros: bool
 
     @property
     def seconds(self) -> float:
         return self.samples / self.rate
-
-    def samples_at(self, rate: int) -> int:
-        return -(-self.samples * rate // self.rate)
 
 
 def measure_levels(row: Row) -> Levels:
@@ -36,13 +34,14 @@ def measure_levels(row: Row) -> Levels:
     if len(wave) != promised:
         raise DataError(f"{row.audio}: its header promises {promised} samples, and it holds {len(wave)}")
     if not len(wave):
-        return Levels(0, rate, channels, 0.0, 0.0)
+        return Levels(0, rate, channels, 0.0, 0.0, True)
     full_scale = 32768 if wave.dtype == np.int16 else 1
 
     starts = np.arange(0, len(wave), rate // _WINDOWS_PER_SECOND)
     highs, lows = (extreme.reduceat(wave, starts) / full_scale for extreme in (np.maximum, np.minimum))
-    clipped = 0
-    if max(highs.max(), -lows.min()) >= _NEAR_FULL_SCALE:
+    peak, clipped = float(max(highs.max(), -lows.min())), 0
+    if peak >= _NEAR_FULL_SCALE:
         top = _NEAR_FULL_SCALE * full_scale
         clipped = int((((wave[1:] >= top) | (wave[1:] <= -top)) & (wave[1:] == wave[:-1])).sum())
-    return Levels(len(wave), rate, channels, clipped / len(wave), float((highs - lows < 2 * _SILENCE).mean()))
+    silent = float((highs - lows < 2 * _SILENCE).mean())
+    return Levels(len(wave), rate, channels, clipped / len(wave), silent, peak == 0)

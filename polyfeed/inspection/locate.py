@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from polyfeed.errors import DataError
 from polyfeed.inspection.checkpoint import Checkpoint
 from polyfeed.inspection.run import Run
-from polyfeed.inspection.updates import START, Position, Timeline
-from polyfeed.loading.loader import Loader
+from polyfeed.inspection.updates import START, Timeline
+from polyfeed.loading.loader import Loader, Position
 from polyfeed.loading.plan import Planner
 
 _GROUPING = ("distributed_world_size", "update_freq", "skip_remainder_batch")

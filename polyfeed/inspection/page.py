@@ -15,8 +15,9 @@ from polyfeed.inspection import media
 from polyfeed.inspection.examine import WARNINGS, Examiner
 from polyfeed.inspection.locate import Located
 from polyfeed.inspection.replay import Replayed, Replayer, View
-from polyfeed.inspection.span_masks import SUBSAMPLING, SpanReplay
+from polyfeed.inspection.span_masks import SpanReplay
 from polyfeed.inspection.spelling import Speller
+from polyfeed.speech.labels import FRAMES_PER_CTC_STEP
 
 COLOURS = {"augment": "#e8710a80", "model": "#1a73e870"}
 _MOST_PIXELS_PER_FRAME = 5
@@ -89,7 +90,7 @@ def _sections(replayer: Replayer, located: Located, spans: SpanReplay) -> Iterat
 def _fill(section: Section, examiner: Examiner, span_masks: torch.Tensor | None) -> None:
     views, front_end = section.replayed.views, examiner.front_end
     lengths = [len(view.phones if view.features is None else view.features) for view in views]
-    section.longest = max(lengths) + -max(lengths) % examiner.padded_to
+    section.longest = examiner.padded(max(lengths))
     section.padding = 1 - sum(lengths) / (section.longest * len(views))
     section.pixels = _MOST_PIXELS_PER_FRAME * section.longest
     # One scale for the batch, so that an odd row looks odd.
@@ -108,15 +109,15 @@ def _fill(section: Section, examiner: Examiner, span_masks: torch.Tensor | None)
             continue
         card.spectrogram = media.spectrogram(view.features, low, high)
         _add_masks(card, len(view.features), front_end.stack, None if span_masks is None else span_masks[place])
+        cropped = f" from {view.crop_start:.2f} s" * bool(view.crop_start)
         if view.wave is None:
-            card.facts.insert(0, f"{len(view.features)} frames of stored features")
+            card.facts.insert(0, f"{len(view.features)} frames of stored features{cropped}")
             continue
         peak = float(np.abs(view.wave).max())
         normalises_peak = view.cell_masks is None and peak > 0
         card.sound = media.sound(view.wave / peak if normalises_peak else view.wave, front_end.sample_rate)
         card.facts[:0] = [
-            f"{len(view.wave) / front_end.sample_rate:.2f} s"
-            + f" from {view.crop_start:.2f} s" * bool(view.crop_start),
+            f"{len(view.wave) / front_end.sample_rate:.2f} s{cropped}",
             *[f"speed {view.speed:g}"] * (view.cell_masks is None),
             f"{len(view.features)} frames",
             f"peak {20 * math.log10(peak):.0f} dBFS" if peak else "all zeros",
@@ -129,7 +130,9 @@ def _add_masks(card: Card, frames: int, stack: int, spans: torch.Tensor | None) 
     if view.augmented is not None:
         card.augment_mask = media.overlay(view.augmented, COLOURS["augment"])
         card.facts.append(f"SpecAugment {view.augmented.mean():.0%}")
-    masks = view.cell_masks if spans is None else spans.numpy().repeat(SUBSAMPLING * stack)[None, :frames, None]
+    masks = view.cell_masks
+    if spans is not None:
+        masks = spans.numpy().repeat(FRAMES_PER_CTC_STEP * stack)[None, :frames, None]
     if masks is not None:
         card.model_masks = [media.overlay(mask, COLOURS["model"]) for mask in masks]
         card.facts.append(f"masked {masks.mean():.0%}")

@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyfeed import rng
-from polyfeed._row_audio import read_row
 from polyfeed.audio import change_speed
 from polyfeed.audio._front_end import Deferred
 from polyfeed.audio._spec_augment import SpecAugment
-from polyfeed.audio._stored_features import count_frames, holds_features
+from polyfeed.audio._stored_features import count_frames
 from polyfeed.audio._wave import Wave, as_wave
 from polyfeed.errors import RowError
 from polyfeed.inspection.run import Run
 from polyfeed.loading.plan import Planner
 from polyfeed.loading.stream import Batch
 from polyfeed.manifest import Row
+from polyfeed.masked_audio.stream import Crop
 from polyfeed.speech.settings import STREAMS
 from polyfeed.text import normalise
 from polyfeed.text.dictionary import CTC_SHIFT, EOS, PAD
@@ -33,6 +32,7 @@ class Phone(NamedTuple):
 class View:
     """One row of a batch. Arrays are (time, frequency), without the batch's padding, and stacked frames are undone."""
 
+    path: str  # of the file that the entry's line is in
     entry: Row
     wave: Wave | None = None
     speed: float = 1.0
@@ -77,7 +77,7 @@ class Replayer:
             for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
                 try:
                     examples.append(stream.load(row, key))
-                    loaded.append((stream.entry(row)[1], key, examples[-1]))
+                    loaded.append((View(*stream.entry(row)), key, examples[-1]))
                 except RowError as fault:
                     skipped.append(fault)
             if len(rows):
@@ -85,10 +85,9 @@ class Replayer:
                 views = [self._view(stream.name, batch, place, *each) for place, each in enumerate(loaded)]
                 yield Replayed(stream.name, stream.source, batch, views, skipped)
 
-    def _view(self, stream: str, batch: Batch, place: int, entry: Row, key: int, example: Any) -> View:
-        view = View(entry)
+    def _view(self, stream: str, batch: Batch, place: int, view: View, key: int, example: Any) -> View:
         if self.run.is_masked_audio:
-            self._add_cells(view, batch["net_input"], place, key)
+            self._add_cells(view, batch["net_input"], place, example)
             return view
         self._add_labels(view, stream, batch, place)
         if stream != "text":
@@ -125,7 +124,7 @@ class Replayer:
             blank = np.zeros((frames, bins), np.float32)
             view.augmented = self._marker.from_features(blank, key)[: len(features)] > 0.5
 
-    def _add_cells(self, view: View, inputs: Batch, place: int, key: int) -> None:
+    def _add_cells(self, view: View, inputs: Batch, place: int, crop: Crop) -> None:
         settings = self.run.settings.completed()
         columns, clones = settings.num_mel_bins // settings.cell_bins, settings.clone_batch
         steps = int((~inputs["padding_mask"][place]).sum()) // columns
@@ -134,10 +133,6 @@ class Replayer:
         )
         masks = inputs["precomputed_mask"][place * clones : (place + 1) * clones]
         view.cell_masks = masks.reshape(clones, -1, columns)[:, :steps].numpy()
-        if holds_features(view.entry.audio):
-            return
-        wave, hop = as_wave(read_row(view.entry, settings.sample_rate)), settings.sample_rate // 100
-        spare = max(int(self.front_end.length(len(wave), 1.0)) - settings.target_length, 0)
-        before = rng.derive(key, "crop") % (spare + 1)
-        view.wave = wave[before * hop : len(wave) - (spare - before) * hop]
-        view.crop_start = before * hop / settings.sample_rate
+        view.crop_start = crop.start * self.front_end.options.hop / settings.sample_rate
+        if crop.sound.ndim == 1:
+            view.wave = as_wave(crop.sound)

@@ -14,7 +14,7 @@ from polyfeed.inspection.examine import FAULT, WARNINGS
 from polyfeed.inspection.scan import Finding
 
 _EXAMPLES = 5  # of each warning in each manifest
-_HOLDS = {"pair": "pairs", "text": "text", "audio": "audio", "masked audio": "audio"}
+_HOLDS = {"pair": "pairs", "masked audio": "audio", "reverb": "impulse responses"}  # where that is not its name
 _MASKED = {
     "specaugment": "of cells by SpecAugment",
     "spans": "of frames by the model's spans",
@@ -67,7 +67,7 @@ class TextReport:
 
     def _manifest(self, number: int, manifest: dict[str, Any]) -> Iterator[str]:
         purpose = " for validation" * (manifest["split"] == "valid")
-        rows = f"{_counted(manifest['rows'], 'row')} of {_HOLDS[manifest['stream']]}{purpose}"
+        rows = f"{_counted(manifest['rows'], 'row')} of {_HOLDS.get(manifest['stream'], manifest['stream'])}{purpose}"
         yield f"{manifest['path']}: {rows}, {manifest['bad_rows']:,} bad"
         if audio := manifest["audio"]:
             hours = audio["hours"]

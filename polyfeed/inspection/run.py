@@ -33,7 +33,8 @@ class Run:
         self.trainer: TrainerSettings = _filled(TrainerSettings, given)
         self.is_masked_audio = self.trainer.task == MASKED_AUDIO_TASK
         self.settings = _filled(MaskedAudioSettings if self.is_masked_audio else SpeechSettings, given)
-        self.settings.device_front_end = False  # the draws are the same, and no device is needed
+        # Features are made here in any case: the draws are the same, and no device is needed.
+        self.on_device, self.settings.device_front_end = self.settings.device_front_end, False
         if self.is_masked_audio and not given.get("data"):
             raise DataError(f"--task {MASKED_AUDIO_TASK} needs its folder of manifests")
 

@@ -1,29 +1,25 @@
 """The manifests that a check reads, and which stream each one feeds."""
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from polyfeed.errors import DataError, RowError
+from polyfeed.errors import DataError
 from polyfeed.inspection.run import Run
-from polyfeed.manifest import Manifest, Row, open_manifest
+from polyfeed.manifest import Manifest, open_manifest
 from polyfeed.manifest._corpora import split_corpora
+from polyfeed.manifest._detect import names_audio, open_with_all_it_has
+from polyfeed.manifest._rows import sample_rows
+from polyfeed.speech.streams import AudioStream, PairStream, TextStream
 
-FIELDS = {
-    "pair": ("id", "audio", "text"),
-    "text": ("id", "text"),
-    "audio": ("id", "audio", "codes"),
-    "masked audio": ("id", "audio"),
+CORRUPTIONS = ("reverb", "noise")
+FIELDS: dict[str, tuple[str, ...]] = {
+    **{kind.name: kind.fields for kind in (PairStream, TextStream, AudioStream)},
+    **dict.fromkeys(("masked audio", *CORRUPTIONS), ("id", "audio")),
 }
 _FLAG_PREFIX = {"pair": "speech_text", "text": "text", "audio": "audio"}
 _STAGE_STREAMS = {1: ["text"], 2: ["pair", "text", "audio"], 3: ["pair", "text"], 4: []}
-_SAMPLED_ROWS = 64
-_CODE_LIST = re.compile(r"-?\d+( *, *-?\d+)+")
-_FILE_SUFFIX = re.compile(r"\.[a-z]\w{1,4}(:\d+:\d+)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,12 +28,14 @@ class Source:
     stream: str
     training: bool = True
 
-    def open(self, settings: Any, audio_root: str | None = None) -> Manifest:
-        """Every manifest of a check is opened here."""
-        columns = getattr(settings, f"{_FLAG_PREFIX.get(self.stream)}_selected_cols", None)
-        root = audio_root or settings.audio_root
-        encoding = settings.manifest_encoding
-        return open_manifest(self.path, fields=FIELDS[self.stream], columns=columns, audio_root=root, encoding=encoding)
+    def open(self, settings: Any) -> Manifest:
+        return open_manifest(
+            self.path,
+            fields=FIELDS[self.stream],
+            columns=_selected_columns(self.stream, settings),
+            audio_root=None if self.stream in CORRUPTIONS else settings.audio_root,
+            encoding=settings.manifest_encoding,
+        )
 
 
 def sources_of(run: Run) -> list[Source]:
@@ -55,47 +53,30 @@ def sources_of(run: Run) -> list[Source]:
     streams = [name for name in _STAGE_STREAMS[stage] if stage == 1 or settings.mix()[name]]
     found = [Source(getattr(settings, f"{_FLAG_PREFIX[name]}_data"), name) for name in streams]
     found.append(Source(settings.valid_data, "text" if stage == 1 else "pair", training=False))
-    return [replace(source, path=path) for source in found if source.path for path, _ in split_corpora(source.path)]
-
-
-def sample_rows(manifest: Manifest) -> list[Row]:
-    """The readable ones of some rows from all over the file."""
-    rows = []
-    for index in np.linspace(0, len(manifest) - 1, min(len(manifest), _SAMPLED_ROWS)).astype(np.int64).tolist():
-        with suppress(RowError):
-            rows.append(manifest[index])
-    return rows
+    found = [replace(source, path=path) for source in found if source.path for path, _ in split_corpora(source.path)]
+    if stage > 1 and any(source.training for source in found):
+        found += [Source(path, name) for name in CORRUPTIONS if (path := getattr(settings, f"{name}_data"))]
+    return found
 
 
 def detect_stream(path: str, settings: Any) -> str:
-    """Judged by many rows, since in a file that needs checking any one of them may be bad."""
-    samples: dict[str, list[Row]] = {}
-    for stream in _FLAG_PREFIX:
+    """By what ``polyfeed convert`` would find in it, unless that does not fit the columns that flags select."""
+
+    def found_out() -> str:
+        fields = open_with_all_it_has(path, settings.audio_root, settings.manifest_encoding)._fields
+        return "text" if "audio" not in fields else "pair" if "text" in fields else "audio"
+
+    selected = [stream for stream in ("pair", "audio", "text") if _selected_columns(stream, settings)]
+    if not selected:
+        return found_out()
+    with suppress(DataError):
+        selected.insert(0, found_out())
+    for stream in selected:
         with suppress(DataError):
-            samples[stream] = sample_rows(Source(path, stream).open(settings))
-    pairs, text, audio = (samples.get(stream) for stream in ("pair", "text", "audio"))
-
-    if pairs is not None and _has_transcripts(pairs, text, audio):
-        return "text" if text and settings.text_selected_cols and not _names_files(pairs) else "pair"
-    if audio is not None:
-        same_cells = text and all(a.audio.endswith(t.text) for a, t in zip(audio, text, strict=False) if a.id == t.id)
-        return "text" if same_cells and not _names_files(audio) else "audio"
-    for stream in ("pair", "audio"):
-        # Where only the place of the audio is in doubt, opening the file again says so.
-        with suppress(DataError):
-            Source(path, stream).open(settings, audio_root=os.curdir)
-            return stream
-    return "pair" if text is None else "text"
+            if stream == "text" or any(map(names_audio, sample_rows(Source(path, stream).open(settings)))):
+                return stream
+    return selected[-1]
 
 
-def _has_transcripts(pairs: list[Row], text: list[Row] | None, audio: list[Row] | None) -> bool:
-    if audio is None or text == []:  # the second: a column is named as text, and is empty throughout
-        return True
-    transcribed = sum(not _CODE_LIST.fullmatch(row.text) for row in pairs)
-    named_as_text = pairs and len(audio) >= len(pairs) and not any(row.codes for row in audio)
-    return bool(named_as_text) or 2 * transcribed >= max(len(audio), 1)
-
-
-def _names_files(rows: list[Row]) -> bool:
-    suffixed = sum(bool(_FILE_SUFFIX.search(row.audio)) for row in rows)
-    return 2 * suffixed >= len(rows) or any(os.path.isfile(row.audio) for row in rows)
+def _selected_columns(stream: str, settings: Any) -> str | None:
+    return getattr(settings, f"{_FLAG_PREFIX[stream]}_selected_cols") if stream in _FLAG_PREFIX else None

@@ -7,13 +7,13 @@ import torch
 from polyfeed.inspection.settings import TrainerSettings
 from polyfeed.loading.stream import Batch
 from polyfeed.masks import span_mask
+from polyfeed.speech.labels import FRAMES_PER_CTC_STEP
 
-SUBSAMPLING = 4
 Frames = TypeVar("Frames", int, torch.Tensor)
 
 
 def encoder_steps(frames: Frames) -> Frames:
-    return (frames + SUBSAMPLING - 1) // SUBSAMPLING
+    return -(-frames // FRAMES_PER_CTC_STEP)
 
 
 def is_span_masked(batch: Batch) -> bool:

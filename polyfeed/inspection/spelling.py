@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from polyfeed.speech.labels import ctc_steps
 from polyfeed.text.dictionary import UNK
 from polyfeed.text.encoder import TextEncoder, phonemiser
 from polyfeed.text.normalise import HAN
@@ -23,7 +24,7 @@ class Spelt:
     unknown_phones: int
     tokens: int
     unknown_tokens: int
-    ctc_steps: int  # the fewest that hold its phones, with a blank between equal neighbours
+    ctc_steps: int
     unknown_symbols: list[str]
 
 
@@ -48,17 +49,16 @@ class Speller:
     def __call__(self, text: str) -> Spelt:
         """``text`` is normalised."""
         phones, unknown_tokens = self._phones(text), self._unknown_tokens(text)
-        unknown_phones = phones.count(UNK)
-        target = [phone for phone in phones if phone != UNK] if self._unknown_is_blank else phones
-        steps = len(target) + sum(map(int.__eq__, target, target[1:]))
+        unknown_phones = int((phones == UNK).sum())
+        steps = ctc_steps(phones[phones != UNK] if self._unknown_is_blank else phones)
         unknown = int(unknown_tokens.sum())
         symbols = list(filter(self._is_unknown, _SYMBOLS.findall(text))) if unknown_phones or unknown else []
         return Spelt(len(phones), unknown_phones, len(unknown_tokens), unknown, steps, symbols)
 
-    def _phones(self, text: str) -> list[int]:
+    def _phones(self, text: str) -> NDArray[np.int64]:
         if self.encoder:
-            return self.encoder.phones(text).tolist()
-        return [self._ids.get(phone, UNK) for phone in self._phonemise(text)]
+            return self.encoder.phones(text)
+        return np.array([self._ids.get(phone, UNK) for phone in self._phonemise(text)], np.int64)
 
     def _unknown_tokens(self, text: str) -> NDArray[np.bool_]:
         tokens = self.encoder.tokens(text) if self.encoder else np.zeros(0, np.int64)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from polyfeed.inspection.examine import WARNINGS, Verdict, length_unit
+from polyfeed.inspection.examine import WARNINGS, Verdict
 from polyfeed.inspection.spelling import Speller
+from polyfeed.text.normalise import length_unit
 
 _KEPT_SYMBOLS, _LISTED_SYMBOLS = 50_000, 20
 _QUANTILES = {"min": 0.0, "median": 0.5, "p95": 0.95, "max": 1.0}

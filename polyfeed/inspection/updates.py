@@ -10,10 +10,9 @@ from tqdm import tqdm
 
 from polyfeed.errors import DataError
 from polyfeed.inspection.settings import TrainerSettings
-from polyfeed.loading.loader import Loader
+from polyfeed.loading.loader import Loader, Position
 from polyfeed.loading.plan import Planner
 
-Position = tuple[int, int]  # the pass, from 1, and the step in it
 START: Position = (1, 0)
 
 

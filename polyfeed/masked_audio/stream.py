@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,11 @@ logger = logging.getLogger(__name__)
 _MANIFEST_SUFFIXES = [
     suffix + packed for suffix in (".tsv", ".csv", ".jsonl", ".json", ".list") for packed in ("", ".gz")
 ]
+
+
+@dataclass(frozen=True)
+class Crop(Example):
+    start: int  # in frames into the clip
 
 
 class MaskedAudioStream:
@@ -65,7 +70,7 @@ class MaskedAudioStream:
     def largest_costs(self, rows: Rows) -> NDArray[np.int64]:
         return self._collater.padded_length(np.minimum(self._frames(rows), self.settings.target_length))
 
-    def load(self, row: int, key: int) -> Example:
+    def load(self, row: int, key: int) -> Crop:
         entry = self.manifest[row]
         return self._example(entry.id, self.audio.load(row, entry), key)
 
@@ -78,7 +83,7 @@ class MaskedAudioStream:
     def collate(self, examples: Sequence[Example]) -> Batch:
         return self._collater(examples)
 
-    def _example(self, name: str, sound: NDArray[Any], key: int) -> Example:
+    def _example(self, name: str, sound: NDArray[Any], key: int) -> Crop:
         """``sound`` is a wave, or stored features."""
         settings, options, stored = self.settings, self.options, sound.ndim == 2
         whole = len(sound) if stored else options.frame_count(len(sound))
@@ -86,7 +91,7 @@ class MaskedAudioStream:
         start = rng.derive(key, "crop") % (whole - frames + 1) if self.training else 0
         samples = slice(start * options.hop, (start + frames - 1) * options.hop + options.window_size)
         keys = rng.derive_each(rng.derive(key, "masks"), np.arange(settings.clone_batch)).view(np.int64)
-        return Example(name, sound[slice(start, start + frames) if stored else samples].copy(), frames, keys)
+        return Crop(name, sound[slice(start, start + frames) if stored else samples].copy(), frames, keys, start)
 
     def _frames(self, rows: Rows) -> NDArray[np.int64]:
         return self.audio.frames(rows, 1.0)

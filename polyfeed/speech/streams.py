@@ -1,7 +1,6 @@
 """The three streams: text with noised phones, audio with codes, and audio with its transcript."""
 
 import logging
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from polyfeed.manifest._request import Request
 from polyfeed.manifest._skim import Summary
 from polyfeed.masks._token_noise import noise_tokens
 from polyfeed.speech.collate import Example, Ids, Layout, collate
+from polyfeed.speech.labels import FRAMES_PER_CTC_STEP, ctc_steps, normalised_text, parse_codes, require_phones
 from polyfeed.speech.settings import SpeechSettings
 from polyfeed.text import normalise
 from polyfeed.text.dictionary import BOS, EOS, UNK, digest
@@ -36,9 +36,6 @@ RANDOM_PHONE_SHARE = 0.1
 # MMSpeech's model runs both inputs whatever a batch holds, so the absent one is a placeholder, flagged as absent.
 PLACEHOLDER_FRAMES = 8
 PLACEHOLDER_PHONE, PLACEHOLDER_PHONES = 6, 3
-FRAMES_PER_CTC_STEP = 4  # the model halves the frame rate twice
-
-_CODES = re.compile(r"-?\d{1,18}( *, *-?\d{1,18})*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -50,11 +47,6 @@ class Context:
     front_end: FrontEnd
     training: bool
     budget: SkipBudget
-
-
-def ctc_steps(target: Ids) -> int:
-    """The fewest that can spell it: a blank must part equal neighbours."""
-    return len(target) + int((target[1:] == target[:-1]).sum())
 
 
 class _SpeechStream:
@@ -110,10 +102,7 @@ class _SpeechStream:
         return np.arange(len(vocabulary)) < vocabulary.first_code
 
     def _normalised(self, row: Row) -> str:
-        text = normalise.normalise(row.text, self.context.text.lang, self._request.verbatim)
-        if not text:
-            raise DataError(f"nothing is left of the text {row.text!r} after normalising")
-        return text
+        return normalised_text(row, self.context.text.lang, self._request.verbatim)
 
     def _report_unknown_phones(self, index: RowIndex, rows: Rows) -> None:
         unknown, total = index["unknown phones"][rows], int(index["phones"][rows].sum())
@@ -158,8 +147,7 @@ class TextStream(_SpeechStream):
         whole = self._normalised(row)
         text = self._cut(whole)
         phones = self.context.text.phones(text)
-        if not len(phones):
-            raise DataError(f"the text {row.text!r} has no phones in --lang {self.context.text.lang}")
+        require_phones(row, len(phones), self.context.text.lang)
         return len(phones), int((phones == UNK).sum()), text != whole
 
     def _index_rows(self) -> None:
@@ -221,12 +209,7 @@ class AudioStream(_SoundStream):
         return Example(entry.id, self._features(row, entry, key), phones, tokens)
 
     def _codes(self, row: Row) -> Ids:
-        if not _CODES.fullmatch(row.codes):
-            raise DataError(f"codes must be comma-separated integers, not {row.codes[:40]!r}")
-        codes, size = np.array(row.codes.split(","), np.int64), self.context.text.vocabulary.audio_codes
-        if (outside := codes[(codes < 0) | (codes >= size)]).size:
-            raise DataError(f"the code {outside[0]} is outside 0 to {size - 1} (--audio-code-dict-size {size})")
-        return codes
+        return parse_codes(row, self.context.text.vocabulary.audio_codes)
 
     def _labels(self) -> Labels:
         return Labels(
@@ -281,8 +264,7 @@ class PairStream(_SoundStream):
         """A transcript is never cut from its audio, and evaluation keeps every row."""
         if self.context.training:
             limit = self.context.settings.max_tgt_length
-            unit = "words" if self.context.text.lang == "en" else "characters"
-            reason = f"have more {unit} than --max-tgt-length {limit}"
+            reason = f"have more {normalise.length_unit(self.context.text.lang)} than --max-tgt-length {limit}"
             rows = filter_rows(rows, (self.index["length"] <= limit)[rows], self.source, reason)
         measured = self.audio.measured
         looked_at = measured.rows if self.audio.stated else rows

@@ -49,5 +49,9 @@ def length(text: str, lang: str) -> int:
     return text.count(" ") + 1 if lang == "en" else len(text)
 
 
+def length_unit(lang: str | None) -> str:
+    return "characters" if lang == "zh" else "words"
+
+
 def cut(text: str, lang: str, limit: int) -> str:
     return " ".join(text.split(" ")[:limit]) if lang == "en" else text[:limit].rstrip()

@@ -1,4 +1,3 @@
-import dataclasses
 import shutil
 
 import numpy as np
@@ -8,7 +7,6 @@ import torch
 from support import noise, polyfeed, write_clip, write_rows
 
 from polyfeed import _parallel, rng
-from polyfeed.inspection import sources
 from polyfeed.loading.loader import Loader
 from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner
@@ -25,7 +23,7 @@ FAULTS = {
     8: "damaged",
     9: "the id 'good' is also on line 2",
     10: "too short",
-    11: "normalising leaves nothing",
+    11: "nothing is left",
     13: "not UTF-8",
 }
 
@@ -142,23 +140,13 @@ def test_infeasible_is_where_torchs_ctc_loss_is_infinite(tmp_path, corpus, check
     assert ids_of(check(path, *corpus.flags), "ctc_infeasible") == infinite and 0 < len(infinite) < len(rows)
 
 
-def test_a_large_duration_gap_is_reported_by_id_and_segments_are_kept(tmp_path, check, monkeypatch):
+def test_a_large_duration_gap_is_reported_by_id_and_segments_are_kept(tmp_path, check):
     write_clip(tmp_path / "a.wav", 32000)
-    extras = {
-        "near": {"duration": 2.06},
-        "far": {"duration": 2.5},
-        "part": {"start": 0.5, "end": 1.25, "duration": 0.75},
-    }
-    path = write_rows(tmp_path / "m.tsv", [(name, "a.wav", "red") for name in extras])
-
-    class Stated(list):
-        """Rows as a format with durations and segments gives them."""
-
-        def __init__(self, *arguments, **options):
-            self.path = str(path)
-            super().__init__(dataclasses.replace(row, **extras[row.id]) for row in open_manifest(*arguments, **options))
-
-    monkeypatch.setattr(sources, "open_manifest", Stated)
+    counted = write_rows(tmp_path / "wav2vec.tsv", [(tmp_path,), ("a.wav", 32900), ("./a.wav", 40000)])
+    assert ids_of(check(counted), "duration_gap") == ["./a.wav"]
+    timed = [("near", "", "", 2.06), ("far", "", "", 2.5), ("part", 0.5, 1.25, 0.75)]
+    header = ("path", "text", "id", "start", "end", "duration")
+    path = write_rows(tmp_path / "m.tsv", [header, *(("a.wav", "red", *row) for row in timed)])
     report = check(path, "--clean", tmp_path / "clean.tsv")
     assert report["usable"] and ids_of(report, "duration_gap") == ["far"]
     cells = [line.split("\t")[3:] for line in (tmp_path / "clean.tsv").read_text().splitlines()]
@@ -185,6 +173,22 @@ def test_what_a_manifest_holds_is_found_out_whichever_rows_are_bad(tmp_path, che
     (tmp_path / "m.tsv").write_text(content.format(folder=tmp_path))
     report = check(tmp_path / "m.tsv")
     assert (report["manifests"][0]["stream"], lines_of(report)) == (stream, bad_lines)
+
+
+@pytest.mark.parametrize(
+    ("row", "flags", "stream"),
+    [
+        ("a\tx.wav\t1,2", "--speech-text-selected-cols 0,1,2 --audio-selected-cols 0,1,2", "audio"),
+        ("a\tx.wav\tred", "--text-selected-cols 0,2", "pair"),
+        ("a\tanna\tred", "--text-selected-cols 0,2", "text"),
+        ("a\tx.wav\tanna\t1,2", "--audio-selected-cols 0,1,3", "audio"),
+        ("red pink\tx.wav\tu1", "--speech-text-selected-cols 2,1,0 --text-selected-cols 2,0", "pair"),
+    ],
+)
+def test_selected_columns_help_to_find_that_out(tmp_path, check, row, flags, stream):
+    write_clip(tmp_path / "x.wav")
+    report = check(write_rows(tmp_path / "m.tsv", [[row]]), *flags.split())
+    assert report["usable"] and report["manifests"][0]["stream"] == stream
 
 
 def test_a_fault_of_the_whole_file_is_reported_too(tmp_path, check, monkeypatch):
@@ -290,6 +294,53 @@ def test_a_masked_audio_set_up(tmp_path, check, capsys):
     assert stream["masked_share"] == {"cells": pytest.approx(0.8, abs=0.05)}
     assert polyfeed("check", *flags) == 1
     assert "3 rows (100.0% of the mix) in 1 of the steps, 16.7% padding" in capsys.readouterr().out
+
+
+def test_stored_features_are_held_to_trainings_rules(tmp_path, corpus, check):
+    arrays = {"good": (90, 80), "brief": (8, 80), "narrow": (90, 40), "empty": (0, 80), "nan": (90, 80)}
+    for name, shape in arrays.items():
+        np.save(tmp_path / f"{name}.npy", np.full(shape, np.nan if name == "nan" else 1.0))
+    rows = [*((name, f"{name}.npy", "green", "") for name in arrays), ("segment", "good.npy", "red", 0.5)]
+    path = write_rows(tmp_path / "train.tsv", [("id", "path", "text", "start"), *rows])
+    flags = [*corpus.flags, "--train-stage", 3, "--speech-text-data", path, "--batch-size", 4]
+    report = check(*flags)
+    loader = corpus.loader(train_stage=3, speech_text_data=path, max_bad_rows=9)
+    assert len(list(loader)) == report["epoch"]["steps"]
+    assert lines_of(report) == sorted(line for _, line in loader.mixture.budget.skipped) == [4, 5, 6, 7]
+    assert ids_of(report, "ctc_infeasible") == ["brief"]
+    assert "--device-front-end cannot take" in check(*flags, "--device-front-end")["findings"][0]["cause"]
+    masked = ["--task", "masked_audio_pretraining", tmp_path, "--mask-type", "span", "--target-length", 50]
+    assert ids_of(check(*masked), "cut") == ["good"]
+
+
+def test_every_weighted_corpus_is_checked_and_the_plan_follows_the_weights(corpus, damaged, check):
+    train = corpus.folder / "train.tsv"
+    report = check(*corpus.flags, "--train-stage", 3, "--speech-text-data", f"{train}:1,{damaged}:3", "--batch-size", 4)
+    pairs = [(each["path"], each["bad_rows"]) for each in report["manifests"][:2]]
+    assert pairs == [(str(train), 0), (str(damaged), len(FAULTS))]
+    loader = corpus.loader(batch_size=4, train_stage=3, speech_text_data=f"{train}:1,{damaged}:3", max_bad_rows=99)
+    assert report["epoch"]["steps"] == len(loader)
+
+
+def test_noises_and_impulse_responses_are_checked_as_training_reads_them(tmp_path, corpus, check, capsys):
+    deaf = np.stack([np.zeros(99), noise(99)], axis=1)  # in the first channel, which is the one that is used
+    for name, wave in {"click": noise(99), "deaf": deaf, "none": noise(0)}.items():
+        write_clip(tmp_path / f"{name}.wav", wave)
+    rows = [(name, f"{name}.wav") for name in ("click", "deaf", "none", "gone")]
+    noises, rooms = (write_rows(tmp_path / name, rows) for name in ("noises.tsv", "rooms.tsv"))
+    flags = [*corpus.flags, "--noise-data", noises, "--reverb-data", rooms, "--audio-root", corpus.folder]
+    report = check(*flags, "--train-stage", 3)
+    budget = corpus.loader(train_stage=3, noise_data=noises, reverb_data=rooms, max_bad_rows=9).mixture.budget
+    assert {(each["path"], each["line"]) for each in report["findings"]} == budget.skipped
+    assert [(each["stream"], each["bad_rows"]) for each in report["manifests"][-2:]] == [("reverb", 3), ("noise", 2)]
+    assert check(*flags, "--train-stage", 1)["usable"]
+    assert polyfeed("check", *flags, "--train-stage", 3) == 1
+    assert f"{rooms}: 4 rows of impulse responses, 3 bad" in capsys.readouterr().out
+
+
+def test_speeds_that_the_device_cannot_make_are_refused_as_in_training(corpus, capsys):
+    assert polyfeed("check", *corpus.flags, "--device-front-end", "--speed-factors", "0.98765") == 1
+    assert "for --device-front-end" in capsys.readouterr().err
 
 
 def test_a_misspelt_flag_is_refused(corpus, capsys):

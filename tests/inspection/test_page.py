@@ -73,6 +73,30 @@ def test_a_cropped_clip_sounds_as_it_was_cropped(tmp_path, show):
     assert torch.allclose((heard + 4.268) / (2 * 4.569), page.batches[0]["net_input"]["source"][0], atol=0.01)
 
 
+def test_a_noisy_clip_sounds_as_the_model_got_it(tmp_path, corpus, show):
+    (tmp_path / "fbank.yaml").write_text("transforms: {}")
+    noises = write_rows(tmp_path / "n.tsv", [("n", write_clip(tmp_path / "n.wav", 40000))])
+    flags = [*corpus.flags, "--config-yaml-path", tmp_path / "fbank.yaml", "--train-stage", 3, "--batch-size", 1]
+    page = show(*flags, "--update", 1, "--noise-data", noises, "--reverb-data", noises, "--noise-prob", 1)
+    features, clean = (each.batches[0]["net_input"]["fbank"][0].numpy() for each in (page, show(*flags, "--update", 1)))
+    assert np.abs(fbank(page.find("audio")[0].wave()) - features).mean() < 0.01 < 1 < np.abs(clean - features).mean()
+
+
+def test_stored_features_beside_audio_in_weighted_corpora(tmp_path, corpus, show):
+    np.save(tmp_path / "a.npy", np.arange(200 * 80, dtype=np.float32).reshape(200, 80))
+    stored, heard = write_rows(tmp_path / "train.tsv", [("stored", "a.npy", "red")]), corpus.folder / "valid.tsv"
+    flags = [*corpus.flags, "--train-stage", 3, "--speech-text-data", f"{stored}:1,{heard}:1", "--batch-size", 6]
+    cards = articles(show(*flags, "--update", 1), "pair")
+    assert [bool(card.find("audio")) for card in cards] == [False] * 3 + [True] * 3
+    assert f"{stored}, line 1 · 200 frames of stored features" in cards[0].text and f"{heard}, line" in cards[-1].text
+    assert cards[0].find("img", "augment")[0].mask().shape == (200, 80)
+
+    flags = ["--task", "masked_audio_pretraining", tmp_path, "--mask-type", "span", "--target-length", 50]
+    page = show(*flags, "--norm-mean", 0, "--norm-std", 0.5, "--batch-size", 1, "--update", 1)
+    first_frame = int(page.batches[0]["net_input"]["source"][0, 0, 0]) // 80
+    assert f"50 frames of stored features from {first_frame / 100:.2f} s" in page.text
+
+
 def test_mandarin_with_a_bad_row_and_a_row_to_look_at(tmp_path, shared, mandarin_flags, show):
     clip = shared / "data" / "mandarin" / "audio" / "BAC009S0150W0121.flac"
     wave, rate = soundfile.read(clip)
