@@ -9,13 +9,15 @@ from polyfeed.errors import DataError
 from polyfeed.speech.codebook import Codebook
 
 V1 = FIXTURES / "v1"
+RUNS = [V1, *(FIXTURES / f"v1_{name}" for name in ("masked_audio", "segmentation", "patch_run"))]
 
 
-@pytest.mark.parametrize("folder", [V1, FIXTURES / "v1_masked_audio"], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", [*RUNS, ROOT / "tests/landmarks/v1"], ids=lambda folder: "/".join(folder.parts[-2:]))
 def test_a_version_1_run_resumes_mid_epoch_as_it_would_have_gone_on(tmp_path, folder):
-    """This reads its checkpoint, position, statistics, vocabulary and YAML, and makes the same batches and draws."""
+    """This reads its checkpoint, position and prepared files, and makes the same batches and draws."""
     flags = [*(folder / "train.flags").read_text().split(), "--restore-file", "checkpoint.pt", "--save-dir", tmp_path]
-    updates = logged(run("fairseq-train", *flags, "--max-update", 10, cwd=folder, WARM_START=""), "train_inner")
+    start = {"WARM_START": ""} if folder == V1 else {}  # one run starts as a user's does
+    updates = logged(run("fairseq-train", *flags, "--max-update", 10, cwd=folder, **start), "train_inner")
     for update, recorded in zip(updates, json.loads((folder / "later_updates.json").read_text()), strict=True):
         assert {name: update[name] for name in recorded} == pytest.approx(recorded, abs=0.005)
 
