@@ -41,8 +41,9 @@ class PatchTask(LoaderTask):
         return self._open("train").whitener
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        mixture = Mixture(PatchStream(self._open(split)), training=split == self.cfg.train_subset)
-        self.datasets[split] = MixtureDataset(mixture, seed=0)
+        # fairseq-validate passes the checkpoint's config. It evaluates, whatever the split.
+        training = split == self.cfg.train_subset and task_cfg is None
+        self.datasets[split] = MixtureDataset(Mixture(PatchStream(self._open(split)), training=training), seed=0)
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
         return sample | {"net_input": {"codes": sample["net_input"]["codes"].to(dtype)}}

@@ -35,9 +35,11 @@ class SegmentationTask(LoaderTask):
         self.settings.check()
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        mixture = open_split(self.settings, self.cfg.data, split, training=split == self.cfg.train_subset)
+        # fairseq-validate passes the checkpoint's config. It evaluates, whatever the split.
+        training = split == self.cfg.train_subset and task_cfg is None
+        mixture = open_split(self.settings, self.cfg.data, split, training)
         self.datasets[split] = dataset = MixtureDataset(mixture, seed=0)
-        if "label" not in dataset.collater([dataset[0]]) and (mixture.training or self.cfg.predictions_dir is None):
+        if "label" not in dataset.collater([dataset[0]]) and (training or self.cfg.predictions_dir is None):
             raise DataError(f"{mixture.main.source}: has no masks, so it can only be predicted, with --predictions-dir")
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:

@@ -80,6 +80,8 @@ def test_a_checkpoint_needs_its_own_whitener_and_its_filters_are_drawn(example, 
     with pytest.raises(DataError, match="trained with another whitener"):
         load_model_ensemble_and_task(saved, other)
     (model,), _, task = load_model_ensemble_and_task(saved, other | {"whitener": str(folder / "whitener.npz")})
+    task.load_dataset("train", task_cfg=task.cfg)  # as fairseq-validate asks, which must count each patch once
+    assert not task.dataset("train").mixture.training
     first = task.whitener.unwhiten(model.filters.detach(), add_mean=False)[0]
     drawn = np.array(Image.open(folder / "filters.png"))[2:34:4, 2:34:4]
     np.testing.assert_allclose(drawn, 127.5 * (1 + first / np.abs(first).max()), atol=1)

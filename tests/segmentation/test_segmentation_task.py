@@ -144,3 +144,18 @@ def test_fairseq_validate_predicts_images_that_have_no_masks(example, tmp_path, 
     ours, in_training = ([np.array(Image.open(path)) for path in sorted(f.glob("masks/*"))] for f in (tmp_path, out))
     assert_same(ours, in_training)
     assert ours[0].shape == (256, 256) and np.unique(ours).tolist() == [0, 255]
+
+
+def test_fairseq_validate_does_not_augment_the_training_split(example, tmp_path, monkeypatch):
+    from fairseq_cli import validate
+
+    out, saved = example[0], example[0] / "model/checkpoint_last.pt"
+    monkeypatch.setattr(validate, "reset_logging", lambda: None)
+    # In this fold, the images that the run held out are in the training split.
+    validate.main(
+        saved_config(saved, path=str(saved), valid_subset="train"), Namespace(fold=0, predictions_dir=str(tmp_path))
+    )
+    held_out = sorted(out.glob("masks/*"))
+    assert len(held_out) == 2
+    for path in held_out:
+        assert_same(np.array(Image.open(tmp_path / path.name)), np.array(Image.open(path)))
