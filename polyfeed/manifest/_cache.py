@@ -9,8 +9,8 @@ import json
 import logging
 import mmap
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("POLYFEED_CACHE") or usual)
 
 
+@contextmanager
+def building(*files: Path) -> Iterator[None]:
+    """Of several processes that come at once, one builds these files and the others wait for it."""
+    with ExitStack() as stack:
+        # Where no lock can be had, each process builds its own copy, which is slower and as right.
+        with suppress(OSError, NotImplementedError):
+            files[0].parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(files[0].with_suffix(".lock")))
+            for file in files:
+                remove_partial_files(file)
+        yield
+
+
 class CacheEntry:
     """``identity`` says what the table is of; ``stamp`` changes whenever its source does."""
 
@@ -57,21 +70,13 @@ class CacheEntry:
         self.stamp = [_VERSION, *stamp]
 
     def get(self, build: Callable[[], Table], still_true: Callable[[Table], bool] = lambda _: True) -> Table:
-        """Of several processes that come at once, one builds and the others wait for it."""
-
         def usable() -> Table | None:
             table = self._read()
             return table if table is not None and still_true(table) else None
 
         if table := usable():
             return table
-        with ExitStack() as stack:
-            # Where no lock can be had, each process builds its own copy, which is slower and as right.
-            with suppress(OSError, NotImplementedError):
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(self.path.with_suffix(".lock")))
-                remove_partial_files(self.path)
-                remove_partial_files(self.annex)
+        with building(self.path, self.annex):
             if table := usable():
                 return table
             table = build()

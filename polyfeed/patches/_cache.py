@@ -6,16 +6,14 @@ They can always be made again, so an entry that is damaged or incomplete is simp
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from polyfeed._files import atomic_write
 from polyfeed.errors import DataError
-from polyfeed.manifest._cache import cache_folder
+from polyfeed.manifest._cache import building, cache_folder
 from polyfeed.patches._whitener import Patches, Whitener
 
 _VERSION = 1  # goes up when the same settings come to give other codes
@@ -29,13 +27,9 @@ class CachedCodes:
         self._whitener_path = self.path.with_suffix(".npz")
 
     def get(self, fit: Callable[[], Whitener], batches: Iterable[Patches]) -> Whitener:
-        """Of several processes that come at once, one builds and the others wait for it."""
         if whitener := self._read():
             return whitener
-        with ExitStack() as stack:
-            with suppress(OSError, NotImplementedError):  # without a lock, each process writes the same files
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(self.path.with_suffix(".lock")))
+        with building(self.path, self._whitener_path):
             return self._read() or self._write(fit(), batches)
 
     def map(self) -> NDArray[np.float32]:

@@ -121,6 +121,12 @@ def test_a_write_that_fails_leaves_nothing_behind(npy, cache, monkeypatch):
     assert {path.suffix for path in cache.iterdir()} <= {".lock"}
 
 
+def test_what_a_killed_write_left_is_removed_by_the_next(npy, cache):
+    codes = PatchDataset(npy)._cache.path
+    left = codes.rename(codes.with_name(f".{codes.name}.0.partial"))
+    assert len(PatchDataset(npy)) == 400 and codes.exists() and not left.exists()
+
+
 def test_memory_does_not_grow_with_the_number_of_patches(npy):
     def peak(per_image):
         tracemalloc.start()
