@@ -2,7 +2,8 @@
 
 import argparse
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import Field, fields
+from typing import Any, get_args
 
 from polyfeed._flags import flag_name
 from polyfeed.speech.settings import SpeechSettings
@@ -25,6 +26,17 @@ def add_shard_flag(parser: argparse.ArgumentParser) -> None:
         return int(number), int(count)
 
     parser.add_argument("--shard", type=shard, default=(0, 1), metavar="I/N", help="do share I of N, counting from 0")
+
+
+def flag_parsing(field: Field[Any]) -> dict[str, Any]:
+    """For ``add_argument``, from a field of a task's settings."""
+    kind = next(iter(get_args(field.type)), field.type)
+    text = field.metadata["help"].replace("%", "%%")
+    if kind is bool:
+        return {"action": "store_false" if field.default else "store_true", "help": text}
+    default = "" if field.default is None else f" (default: {field.default})"
+    metavar = "N" if kind is int else "X" if kind is float else "TEXT"
+    return {"type": kind if kind in (int, float) else str, "metavar": metavar, "help": text + default}
 
 
 def add_task_flags(parser: argparse.ArgumentParser, *names: str) -> None:

@@ -4,12 +4,12 @@ import argparse
 import difflib
 import os
 import re
-import typing
 from collections.abc import Sequence
-from dataclasses import Field, fields
+from dataclasses import fields
 from typing import Any
 
 from polyfeed._flags import flag_name
+from polyfeed.cli._arguments import flag_parsing
 from polyfeed.inspection.settings import MASKED_AUDIO_TASK, TrainerSettings
 from polyfeed.masked_audio.settings import MaskedAudioSettings
 from polyfeed.speech.settings import SpeechSettings
@@ -34,7 +34,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
             if field.name not in added:
                 added.add(field.name)
                 names = filter(None, (flag_name(field.name), field.metadata.get("argparse_alias")))
-                group.add_argument(*names, default=argparse.SUPPRESS, **_parsing(field))
+                group.add_argument(*names, default=argparse.SUPPRESS, **flag_parsing(field))
     for launcher_flag in ("nproc-per-node", "nnodes"):
         spellings = dict.fromkeys((f"--{launcher_flag}", f"--{launcher_flag.replace('-', '_')}"))
         parser.add_argument(*spellings, help=argparse.SUPPRESS)
@@ -53,16 +53,6 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if name in _FIELDS}
-
-
-def _parsing(field: Field[Any]) -> dict[str, Any]:
-    kind = next(iter(typing.get_args(field.type)), field.type)
-    text = field.metadata["help"].replace("%", "%%")
-    if kind is bool:
-        return {"action": "store_false" if field.default else "store_true", "help": text}
-    default = "" if field.default is None else f" (default: {field.default})"
-    metavar = "N" if kind is int else "X" if kind is float else "TEXT"
-    return {"type": kind if kind in (int, float) else str, "metavar": metavar, "help": text + default}
 
 
 def _sort_out(parser: argparse.ArgumentParser, args: argparse.Namespace, rest: list[str]) -> None:

@@ -3,11 +3,12 @@
 import argparse
 import os
 from dataclasses import fields
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from polyfeed._flags import flag_name
+from polyfeed.cli._arguments import flag_parsing
 from polyfeed.patches import PatchDataset
 from polyfeed.patches._picture import save_panels
 from polyfeed.patches._settings import PatchSettings
@@ -20,10 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", nargs="+", help="CIFAR or Tiny Images .bin files, .npy files, or folders of those or of images")
     add("--out", default=".", help="folder for whitener.npz and whitening.png (default: the current one)")
     for field in fields(PatchSettings):
-        kind = (*get_args(field.type), field.type)[0]
-        parsing: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
-        usual = " (default: %(default)s)" if field.default else ""
-        add(flag_name(field.name), default=field.default, help=field.metadata["help"] + usual, **parsing)
+        add(flag_name(field.name), default=field.default, **flag_parsing(field))
 
 
 def run(args: argparse.Namespace) -> None:
