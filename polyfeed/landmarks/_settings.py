@@ -23,6 +23,11 @@ _CHOICES = {
 
 @dataclass
 class LandmarkSettings:
+    """A field for each of the task's flags on characters, folds, features, padding and augmentation.
+
+    The defaults augment nothing, and give features (T, 236) of at most 128 frames.
+    """
+
     characters: Optional[str] = flag(None, "JSON file that maps characters to ids (default: Kaggle's 59)")
     max_bad_rows: int = flag(0, "skip up to this many bad rows of a split, logging each, before stopping")
     valid_fold: Optional[int] = flag(None, "hold this fold out, counted from 0: of a table, or fold<i>.tfrecord")

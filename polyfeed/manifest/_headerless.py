@@ -22,7 +22,7 @@ def columns_by_place(sample: list[list[str]], width: int, request: Request, line
     columns = _by_place(table, request, line)
     doubt = _misplaced_audio(table, columns, request) or _misplaced_ids(table, columns, request)
     if doubt := doubt or _misplaced_text(table, columns):
-        order = ", ".join(request.fields)
+        order = ", ".join(request.required)
         raise RowError(request.path, line, f"{doubt}, but without a header the order is {order}; {_NAME_THE_COLUMNS}")
     return columns
 

@@ -36,7 +36,7 @@ def on_one_thread() -> Iterator[None]:
 def normalise_channels(images: ArrayLike, max_scale: float = 5) -> NDArray[np.float64]:
     """Gives each channel of each image mean 0 and variance 1, or less where that would take more than ``max_scale``.
 
-    ``images`` is (N, H, W, C): uint8, or floats from 0 to 1.
+    ``images`` is (N, H, W, C): uint8, or floats from 0 to 1. The result has the same shape.
     """
     given = as_patches(images)
     values = given / 255 if given.dtype == np.uint8 else given.astype(np.float64)
@@ -73,13 +73,17 @@ def as_rows(patches: Patches, normalised: bool) -> NDArray[np.floating]:
 
 @dataclass(frozen=True, eq=False)
 class Whitener:
-    """Patches lose their own mean, then ``mean``, and are projected on ``components`` and scaled to variance 1."""
+    """Patches lose their own mean, then ``mean``, and are projected on ``components`` and scaled to variance 1.
 
-    mean: NDArray[np.float64]  # (H, W, C)
-    components: NDArray[np.float64]  # (K, H, W, C), orthonormal
-    variances: NDArray[np.float64]  # (K,), falling
-    energy: float  # the share of all variance that they hold
-    normalised: bool = False  # whether patches first go through normalise_channels
+    ``mean`` is (H, W, C), ``components`` (K, H, W, C) and orthonormal, and ``variances`` (K,) and falling. They hold
+    the share ``energy`` of all variance. With ``normalised``, patches first go through :func:`normalise_channels`.
+    """
+
+    mean: NDArray[np.float64]
+    components: NDArray[np.float64]
+    variances: NDArray[np.float64]
+    energy: float
+    normalised: bool = False
 
     @on_one_thread()
     def whiten(self, patches: ArrayLike) -> NDArray[np.float32]:
@@ -102,12 +106,14 @@ class Whitener:
         return patches + self.mean.astype(np.float32) if add_mean else patches
 
     def save(self, path: PathLike) -> None:
+        """As an .npz file, which every later release opens."""
         arrays: dict[str, Any] = {name: getattr(self, name) for name in _FIELDS}
         with atomic_write(path) as file:
             np.savez(file, version=FORMAT_VERSION, **arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Whitener":
+        """From a file of :meth:`save`. A damaged one raises ``DataError``."""
         arrays = read_arrays(path, _FIELDS, FORMAT_VERSION)
         mean, components, variances, energy, normalised = parts = [arrays[name] for name in _FIELDS]
         shaped = (mean.ndim, variances.ndim, energy.ndim, normalised.ndim) == (3, 1, 0, 0)
