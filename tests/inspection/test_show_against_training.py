@@ -1,41 +1,36 @@
 """show gives the batches that fairseq-train's trainer really got."""
 
-import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import torch
-from support import PLUGIN, ROOT, SMALL_MODEL, assert_same, polyfeed, run, write_rows
+from support import BIN, SMALL_MODEL, assert_same, polyfeed, run, write_rows
 
 COMMON = ["--num-workers", 0, "--disable-validation", "--distributed-backend", "gloo", "--save-interval-updates", 1]
+COMMON += ["--user-dir", Path(__file__).with_name("recording")]
 
 
 class Runs:
     def __init__(self, folder, corpus):
         self.folder = folder
-        speech = [*PLUGIN, *corpus.flags, *SMALL_MODEL, *COMMON, "--max-tokens", 500, "--audio-mask-length", 2]
+        speech = ["--task", "unify_speech_text_task", *corpus.flags, *SMALL_MODEL, *COMMON, "--max-tokens", 500, "--audio-mask-length", 2]
         speech += ["--seed", 5, "--pretrain-seed", 3]
         self.two_ranks = [*speech, "--update-freq", "3,2", "--dropout", 0, "--ddp-backend", "legacy_ddp"]
         resumed = [*speech, "--update-freq", 2, "--restore-file", self.checkpoint("two", "_1_1")]
         for split in ("train", "valid"):
             write_rows(folder / f"{split}.tsv", [row[:2] for row in corpus.rows(split)])
         self.masked = [
-            *(folder, "--user-dir", ROOT / "fairseq_user_dir", "--task", "masked_audio_pretraining", *COMMON),
+            *(folder, "--task", "masked_audio_pretraining", *COMMON),
             *("--target-length", 48, "--num-mel-bins", 32, "--cell-frames", 4, "--cell-bins", 8, "--mask-length", 2),
             *("--clone-batch", 2, "--arch", "masked_audio_tiny", "--embed-dim", 8, "--encoder-layers", 1, "--cpu"),
             *("--criterion", "masked_reconstruction", "--optimizer", "adam", "--lr", 0.01, "--batch-size", 7),
             *("--update-freq", 2, "--skip-remainder-batch"),
         ]
-        jobs = [
-            (folder / "two", 2, [*self.two_ranks, "--max-update", 5], []),
-            (folder / "resumed", 1, [*resumed, "--max-update", 5], []),
-            (folder / "masked", 1, [*self.masked, "--max-update", 6], [5]),
-        ]
-        jobs = [(str(name), ranks, list(map(str, flags)), discarded) for name, ranks, flags, discarded in jobs]
-        (folder / "jobs.json").write_text(json.dumps(jobs))
-        run(sys.executable, Path(__file__).with_name("record_training.py"), folder / "jobs.json")
+        torchrun = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
+        run(*torchrun, BIN / "fairseq-train", *self.two_ranks, "--max-update", 5, "--save-dir", folder / "two")
+        run("fairseq-train", *resumed, "--max-update", 5, "--save-dir", folder / "resumed")
+        run("fairseq-train", *self.masked, "--max-update", 6, "--save-dir", folder / "masked", DISCARDED="5")
 
     def checkpoint(self, name, suffix):
         return self.folder / name / f"checkpoint{suffix}.pt"
