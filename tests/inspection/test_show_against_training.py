@@ -14,8 +14,8 @@ COMMON += ["--user-dir", Path(__file__).with_name("recording")]
 class Runs:
     def __init__(self, folder, corpus):
         self.folder = folder
-        speech = ["--task", "unify_speech_text_task", *corpus.flags, *SMALL_MODEL, *COMMON, "--max-tokens", 500, "--audio-mask-length", 2]
-        speech += ["--seed", 5, "--pretrain-seed", 3]
+        speech = ["--task", "unify_speech_text_task", *corpus.flags, *SMALL_MODEL, *COMMON]
+        speech += ["--max-tokens", 500, "--audio-mask-length", 2, "--seed", 5, "--pretrain-seed", 3]
         self.two_ranks = [*speech, "--update-freq", "3,2", "--dropout", 0, "--ddp-backend", "legacy_ddp"]
         resumed = [*speech, "--update-freq", 2, "--restore-file", self.checkpoint("two", "_1_1")]
         for split in ("train", "valid"):
