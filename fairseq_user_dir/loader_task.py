@@ -1,7 +1,8 @@
 """The part of a task that is the same for every modality: its batches come from polyfeed's loader."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -28,8 +29,8 @@ _AFTER_THE_LOSSES = 250  # a place in the log line
 class MixtureDataset(FairseqDataset):
     """Training reads whole planned steps. Single items, of the main stream, are for looking at the data."""
 
-    def __init__(self, mixture: Mixture, seed: int | None = None) -> None:
-        self.mixture = mixture if seed is None else replace(mixture, seed=seed)
+    def __init__(self, mixture: Mixture) -> None:
+        self.mixture = mixture
 
     def __len__(self) -> int:
         return len(self.mixture.main.rows)
@@ -72,15 +73,22 @@ class LoaderTask(FairseqTask):
         return None
 
     def open_split(self, split: str, training: bool) -> Mixture:
-        """``training`` says whether ``split`` is the one that --train-subset names."""
+        """``training`` is for the mixture. The training split is opened without it too, where it is evaluated."""
         raise NotImplementedError(f"{type(self).__name__} must define open_split")
 
     def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        training = split == self.cfg.train_subset
+        # fairseq-generate and fairseq-validate pass the checkpoint's config. They evaluate, whatever the split.
+        self.datasets[split] = self._dataset(split, split == self.cfg.train_subset and task_cfg is None)
+
+    def _dataset(self, split: str, training: bool) -> MixtureDataset:
         mixture = self.open_split(split, training)
         if mixture.training != training:
-            raise ValueError(f"open_split must give the {split} split a Mixture with training={training}")
-        self.datasets[split] = MixtureDataset(mixture)
+            raise ValueError(f"open_split({split!r}, {training}) must give a Mixture with training={training}")
+        return MixtureDataset(mixture)
+
+    @cached_property
+    def _training_split_to_validate(self) -> MixtureDataset:
+        return self._dataset(self.cfg.train_subset, False)
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
         """A sample's last step, on the device. fairseq-validate and fairseq-generate cast a model and not its input."""
@@ -129,6 +137,9 @@ class LoaderTask(FairseqTask):
         **ordering: Any,
     ) -> EpochIterator:
         """fairseq asks again for every epoch and validation; it gets the same iterator, whose workers live on."""
+        # With --valid-subset train, only these arguments tell the trainer's call for validation from that for training.
+        if dataset.mixture.training and "skip_remainder_batch" in ordering and "grouped_shuffling" not in ordering:
+            dataset = self._training_split_to_validate
         settings = (max_tokens, max_sentences, required_batch_size_multiple, seed, num_shards, shard_id, num_workers)
         known_settings, known = self.dataset_to_epoch_iter.get(dataset, (None, None))
         if not disable_iterator_cache and known_settings == settings and known.next_epoch_idx == epoch:

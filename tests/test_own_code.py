@@ -16,6 +16,8 @@ from polyfeed.masks import make_keys, span_mask
 from polyfeed.speech import SpeechData
 
 DEMO = ROOT / "examples/demo/corpus"
+CUSTOM_TASK = ["--task", "byte_infilling", "--arch", "byte_convolutions", "--criterion", "infilling_loss", "--cpu"]
+CUSTOM_TASK += ["--optimizer", "adam", "--lr", 0.003, "--log-format", "json"]
 TORCHRUN = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
 
 
@@ -114,6 +116,14 @@ def test_speech_data_gives_the_batches_of_fairseq_train_and_decodes_them(corpus)
         assert pairs["ctc_outputs"].max() < data.ctc_classes and data.ctc_blank not in pairs["ctc_outputs"]
 
 
+def test_the_speech_task_evaluates_its_training_pairs_as_it_would_validation_data(corpus):
+    task, cfg = set_up_task(*corpus.flags, "--batch-size", 8, "--valid-data", corpus.folder / "train.tsv")
+    for split in ("train", "valid"):
+        task.load_dataset(split, task_cfg=cfg.task)
+    both = (task.get_batch_iterator(task.dataset(name), max_sentences=8).next_epoch_itr() for name in task.datasets)
+    assert_same(*map(list, both))
+
+
 def test_speech_data_names_a_wrong_setting(corpus):
     with pytest.raises(TypeError, match="did you mean train_stage"):
         SpeechData(corpus.folder / "prepared", train_stag=3)
@@ -132,9 +142,7 @@ def test_the_examples_are_short_and_use_no_private_name():
 
 def test_the_custom_task_learns_mixes_and_resumes_exactly(tmp_path):
     user_dir = shutil.copytree(ROOT / "examples/custom_task", tmp_path / "mine")
-    flags = [DEMO, "--extra", DEMO / "text.tsv", "--user-dir", user_dir, "--task", "byte_infilling", "--cpu"]
-    flags += ["--arch", "byte_convolutions", "--criterion", "infilling_loss", "--optimizer", "adam", "--lr", 0.003]
-    flags += ["--max-tokens", 1000, "--log-format", "json"]
+    flags = [DEMO, "--extra", DEMO / "text.tsv", *CUSTOM_TASK, "--user-dir", user_dir, "--max-tokens", 1000]
 
     def train(folder, updates, workers):
         return run("fairseq-train", *flags, "--save-dir", folder, "--max-update", updates, "--num-workers", workers)
@@ -146,6 +154,18 @@ def test_the_custom_task_learns_mixes_and_resumes_exactly(tmp_path):
     assert epoch["mix_extra"] == pytest.approx(100 / 3, abs=0.01) and epoch["padding"] < 3
     train(tmp_path / "parts", 17, 1), train(tmp_path / "parts", 40, 2)
     assert_same(*(checkpoint(tmp_path / name)["model"] for name in ("whole", "parts")))
+
+
+def test_validating_on_the_training_split_reads_every_row_once_and_leaves_training_alone(tmp_path):
+    flags = [DEMO, "--extra", DEMO / "text.tsv", *CUSTOM_TASK, "--user-dir", ROOT / "examples/custom_task"]
+    flags += ["--batch-size", 100, "--max-update", 7, "--save-interval-updates", 2]
+    run("fairseq-train", *flags, "--save-dir", tmp_path / "plain")
+    output = run("fairseq-train", *flags, "--save-dir", tmp_path, "--valid-subset", "train")
+    validations = [record for record in logged(output, "train") if "mix_extra" not in record]
+    assert len(validations) >= 3 and {(each["bsz"], each["wpb"]) for each in validations} == {
+        (100, validations[0]["wpb"])
+    }
+    assert_same(checkpoint(tmp_path)["model"], checkpoint(tmp_path / "plain")["model"])
 
 
 def test_the_plain_loop_learns_and_resumes_exactly_under_torchrun_without_fairseq(corpus, tmp_path):

@@ -17,13 +17,13 @@ from fairseq_user_dir.landmarks import scorer
 from fairseq_user_dir.landmarks.dictionary import CharacterDictionary
 from fairseq_user_dir.landmarks.splits import HELD_OUT, find_folds, find_split
 from fairseq_user_dir.layers import within
-from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset, dtype_of
+from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, dtype_of
 from polyfeed._flags import flag, flag_name
 from polyfeed.errors import DataError
 from polyfeed.landmarks import Characters, LandmarkSettings
 from polyfeed.landmarks._features import feature_width
 from polyfeed.landmarks._loader import open_split
-from polyfeed.loading.stream import Batch, only_batch
+from polyfeed.loading.stream import Batch, Mixture, only_batch
 
 _STATE_VERSION = 1
 _CHARACTER_FILE = "character_to_prediction_index.json"
@@ -37,8 +37,7 @@ _SPARE_CHARACTERS = 10  # past the longest reference, so that an untrained model
 class FingerspellingConfig(LoaderConfig, LandmarkSettings):
     data: str = flag(MISSING, "folder with train.csv and valid.csv, train.tfrecord and so on, or fold<i>.tfrecord")
     eval_cer: bool = flag(False, "decode greedily in validation, and log the character error rate as cer")
-    train_subset: str = II("dataset.train_subset")
-    valid_subset: str = II("dataset.valid_subset")
+    valid_subset: str = II("dataset.valid_subset")  # unused; checkpoints hold it, and fairseq refuses unknown keys
 
 
 def as_sample(batches: Mapping[str, Batch], characters: Characters) -> dict[str, Any]:
@@ -60,8 +59,6 @@ def as_sample(batches: Mapping[str, Batch], characters: Characters) -> dict[str,
 
 @register_task("fingerspelling", dataclass=FingerspellingConfig)
 class FingerspellingTask(LoaderTask):
-    source_dictionary = None
-
     def __init__(self, cfg: FingerspellingConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
         self.folder = Path(cfg.data)
@@ -86,21 +83,14 @@ class FingerspellingTask(LoaderTask):
     def feature_width(self) -> int:
         return feature_width(self.settings.use_speed, self.settings.use_acceleration)
 
-    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
+    def open_split(self, split: str, training: bool) -> Mixture:
         train_split, settings = self.cfg.train_subset, self.settings
-        # fairseq-generate and fairseq-validate pass the checkpoint's config. They evaluate, whatever the split.
-        training = split == train_split and task_cfg is None
-        if training and split in self.cfg.valid_subset.split(","):
-            raise DataError(
-                f"to validate on the training data, name its file in full, as in --valid-subset {split}.csv"
-            )
         if settings.valid_fold is not None and split in (train_split, HELD_OUT):
             path = find_folds(self.folder, train_split)
         else:
             path, settings = find_split(self.folder, split), replace(settings, valid_fold=None)
         mixture = open_split(path, settings, training=training, held_out=split != train_split)
-        arranged = replace(mixture, arrange=partial(as_sample, characters=self.characters))
-        self.datasets[split] = MixtureDataset(arranged, seed=0)
+        return replace(mixture, arrange=partial(as_sample, characters=self.characters))
 
     def state_dict(self) -> dict[str, Any]:
         remembered = {name: getattr(self.settings, name) for name in _REMEMBERED}
@@ -115,10 +105,6 @@ class FingerspellingTask(LoaderTask):
                 setattr(self.settings, name, saved)
             elif name in _FEATURES and not saved:
                 raise DataError(f"the checkpoint was trained without {flag_name(name)}")
-
-    def finish(self, sample: Any, dtype: torch.dtype) -> Any:
-        inputs = sample["net_input"]
-        return sample | {"net_input": inputs | {"source": inputs["source"].to(dtype)}}
 
     def inference_step(
         self, generator: Any, models: Any, sample: Any, prefix_tokens: Any = None, constraints: Any = None

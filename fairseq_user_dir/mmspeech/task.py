@@ -11,12 +11,11 @@ from fairseq.logging import metrics
 from fairseq.tasks import register_task
 
 from fairseq_user_dir import checkpoints, scorer
-from fairseq_user_dir.loader_task import LoaderTask, MixtureDataset, dtype_of
+from fairseq_user_dir.loader_task import LoaderTask, dtype_of
 from fairseq_user_dir.mmspeech.config import UNUSED, SpeechTaskConfig, run_setting, speech_settings
 from fairseq_user_dir.mmspeech.decoding import ConstrainedModels, allowed_ids
-from polyfeed.audio._device_front_end import BatchedFrontEnd
+from polyfeed.loading import Mixture
 from polyfeed.speech import stages
-from polyfeed.speech.collate import finish_on_device
 from polyfeed.text.dictionary import BOS, PAD, SPECIALS
 from polyfeed.text.error_rate import ErrorCount
 
@@ -48,7 +47,7 @@ class UnifySpeechTextTask(LoaderTask):
         self.phone_dict = _dictionary(self.text.phone_set.symbols)
         self.train_stage = self.settings.train_stage
         self.bpe = self.text.tokeniser
-        self._front_ends: dict[str, BatchedFrontEnd] = {}
+        self._finish = stages.finisher(self.settings)
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -73,9 +72,8 @@ class UnifySpeechTextTask(LoaderTask):
     def feature_width(self) -> int:
         return stages.front_end(self.settings, "valid").width
 
-    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        mixture = stages.open_split(self.settings, self.text, split)
-        self.datasets[split] = MixtureDataset(mixture, self.settings.pretrain_seed)
+    def open_split(self, split: str, training: bool) -> Mixture:
+        return stages.open_split(self.settings, self.text, "train" if training else split, training)
 
     def build_bpe(self, args: Any) -> Any:
         return self.bpe
@@ -92,7 +90,7 @@ class UnifySpeechTextTask(LoaderTask):
         checkpoints.check_fingerprints(state_dict, self.text.fingerprints, "the checkpoint")
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
-        return finish_on_device(sample, dtype, self._device_front_end)
+        return self._finish(sample, dtype)
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> tuple[torch.Tensor, int, dict[str, Any]]:
         loss, size, log = super().valid_step(sample, model, criterion)
@@ -120,11 +118,6 @@ class UnifySpeechTextTask(LoaderTask):
             return generator.generate(
                 models, sample, prefix_tokens=prefix_tokens, constraints=constraints, bos_token=BOS
             )
-
-    def _device_front_end(self, split: str) -> BatchedFrontEnd:
-        if split not in self._front_ends:
-            self._front_ends[split] = BatchedFrontEnd(stages.front_end(self.settings, split))
-        return self._front_ends[split]
 
     def _count_errors(self, sample: dict[str, Any], model: torch.nn.Module) -> ErrorCount:
         inputs = sample["net_input"]

@@ -12,7 +12,7 @@ import torch
 from fairseq.tasks import register_task
 from omegaconf import II
 
-from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset
+from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask
 from polyfeed._flags import flag, require_flag
 from polyfeed.errors import DataError
 from polyfeed.loading.stream import Mixture
@@ -28,22 +28,17 @@ class PatchConfig(LoaderConfig, PatchSettings):
     # Not the usual positional data, which fairseq-train lists as a folder.
     source: Optional[str] = flag(None, f"what polyfeed whiten takes; several sources are joined by {os.pathsep}")
     valid_share: float = flag(0.1, "share of the images, the last ones, that is held out for validation")
-    train_subset: str = II("dataset.train_subset")
     save_dir: str = II("checkpoint.save_dir")
 
 
 @register_task("whitened_patches", dataclass=PatchConfig)
 class PatchTask(LoaderTask):
-    source_dictionary = target_dictionary = None
-
     @cached_property
     def whitener(self) -> Whitener:
         return self._open("train").whitener
 
-    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        # fairseq-validate passes the checkpoint's config. It evaluates, whatever the split.
-        training = split == self.cfg.train_subset and task_cfg is None
-        self.datasets[split] = MixtureDataset(Mixture(PatchStream(self._open(split)), training=training), seed=0)
+    def open_split(self, split: str, training: bool) -> Mixture:
+        return Mixture(PatchStream(self._open(split)), training=training)
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
         return sample | {"net_input": {"codes": sample["net_input"]["codes"].to(dtype)}}

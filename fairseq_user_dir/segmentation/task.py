@@ -8,11 +8,12 @@ from typing import Any, Optional
 
 import torch
 from fairseq.tasks import register_task
-from omegaconf import II, MISSING
+from omegaconf import MISSING
 
 from fairseq_user_dir.loader_task import LoaderConfig, LoaderTask, MixtureDataset, dtype_of
 from polyfeed._flags import flag
 from polyfeed.errors import DataError
+from polyfeed.loading import Mixture
 from polyfeed.segmentation._predictions import save_mask
 from polyfeed.segmentation._settings import SegmentationSettings
 from polyfeed.segmentation._stream import open_split
@@ -22,25 +23,21 @@ from polyfeed.segmentation._stream import open_split
 class SegmentationConfig(LoaderConfig, SegmentationSettings):
     data: str = flag(MISSING, "folder with train-volume.tif and train-labels.tif, or with images/ and labels/")
     predictions_dir: Optional[str] = flag(None, "validation writes each image's predicted mask here, as a PNG")
-    train_subset: str = II("dataset.train_subset")
 
 
 @register_task("image_segmentation", dataclass=SegmentationConfig)
 class SegmentationTask(LoaderTask):
-    source_dictionary = target_dictionary = None
-
     def __init__(self, cfg: SegmentationConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
         self.settings = SegmentationSettings(**{f.name: getattr(cfg, f.name) for f in fields(SegmentationSettings)})
         self.settings.check()
 
-    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
-        # fairseq-validate passes the checkpoint's config. It evaluates, whatever the split.
-        training = split == self.cfg.train_subset and task_cfg is None
+    def open_split(self, split: str, training: bool) -> Mixture:
         mixture = open_split(self.settings, self.cfg.data, split, training)
-        self.datasets[split] = dataset = MixtureDataset(mixture, seed=0)
+        dataset = MixtureDataset(mixture)
         if "label" not in dataset.collater([dataset[0]]) and (training or self.cfg.predictions_dir is None):
             raise DataError(f"{mixture.main.source}: has no masks, so it can only be predicted, with --predictions-dir")
+        return mixture
 
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
         return sample | {"net_input": {"image": sample["net_input"]["image"].to(dtype)}}

@@ -5,7 +5,6 @@ from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
-from polyfeed import rng
 from polyfeed.audio._config import FeatureConfig
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
@@ -61,5 +60,4 @@ class Run:
         if not trainer.has_limits:
             raise DataError("batches depend on the run's --max-tokens or --batch-size, and neither is given")
         limits = Limits(trainer.max_tokens, trainer.batch_size, trainer.required_batch_size_multiple)
-        task_seed = 0 if self.is_masked_audio else self.settings.pretrain_seed
-        return Planner(self.mixture(), limits, rng.derive(task_seed, trainer.seed))
+        return Planner.of_run(self.mixture(), limits, trainer.seed)

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from polyfeed import rng
 from polyfeed.errors import DataError, RowError
 from polyfeed.loading._workers import Workers, read_step
 from polyfeed.loading.packing import Limits
@@ -148,7 +147,7 @@ def open_loader(
         if (rank, world_size) != (None, None):
             raise ValueError(f"give both rank and world_size, or neither, not {rank} and {world_size}")
         rank, world_size = _own_rank()
-    planner = Planner(mixture, Limits(max_tokens, batch_size, size_multiple), rng.derive(mixture.seed, seed))
+    planner = Planner.of_run(mixture, Limits(max_tokens, batch_size, size_multiple), seed)
     return Loader(planner, rank=rank, world_size=world_size, num_workers=num_workers, prefetch=prefetch)
 
 

@@ -70,6 +70,11 @@ class Planner:
         self._shares = mixture.shares
         self._recent: dict[int, Plan] = {}
 
+    @classmethod
+    def of_run(cls, mixture: Mixture, limits: Limits, seed: int) -> "Planner":
+        """The run's seed is combined with the task's."""
+        return cls(mixture, limits, rng.derive(mixture.seed, seed))
+
     def fingerprint(self) -> dict[str, Any]:
         return {
             "data": {stream.name: stream.fingerprint for stream in self.mixture.streams},

@@ -3,16 +3,14 @@
 import difflib
 import os
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import torch
 
 from polyfeed._files import PathLike
-from polyfeed.audio._device_front_end import BatchedFrontEnd
 from polyfeed.loading import Mixture
 from polyfeed.speech import stages
-from polyfeed.speech.collate import finish_on_device
 from polyfeed.speech.settings import SpeechSettings
 from polyfeed.text.dictionary import BOS, CTC_SHIFT, EOS, PAD
 
@@ -27,7 +25,7 @@ class SpeechData:
     def __init__(self, prepared: PathLike | None = None, **settings: Any) -> None:
         self._settings = _as_settings({"prepared": prepared, **settings})
         self._text = stages.text_encoder(self._settings)
-        self._front_ends: dict[str, BatchedFrontEnd] = {}
+        self._finish = stages.finisher(self._settings)
         phone_set = self._text.phone_set
         self.symbols: list[str] = self._text.vocabulary.symbols
         self.phones: list[str] = phone_set.symbols
@@ -37,21 +35,16 @@ class SpeechData:
 
     def split(self, name: str) -> Mixture:
         """``train`` mixes the streams of the stage. Any other name reads ``valid_data``, with no augmentation."""
-        return replace(stages.open_split(self._settings, self._text, name), seed=self._settings.pretrain_seed)
+        return stages.open_split(self._settings, self._text, name)
 
     def finish(self, sample: Any, device: torch.device | str | None = None, dtype: torch.dtype = torch.float32) -> Any:
         """Moves a loader's sample to ``device`` and completes it there, with ``fbank`` in ``dtype``."""
-        return finish_on_device(sample if device is None else _moved(sample, device), dtype, self._device_front_end)
+        return self._finish(sample if device is None else _moved(sample, device), dtype)
 
     def decode(self, tokens: Iterable[int] | torch.Tensor) -> str:
         """The text of one row of ids, without bos, eos and padding."""
         ids = tokens.tolist() if isinstance(tokens, torch.Tensor) else tokens
         return self._text.tokeniser.decode(" ".join(self.symbols[each] for each in ids if each not in (BOS, PAD, EOS)))
-
-    def _device_front_end(self, split: str) -> BatchedFrontEnd:
-        if split not in self._front_ends:
-            self._front_ends[split] = BatchedFrontEnd(stages.front_end(self._settings, split))
-        return self._front_ends[split]
 
 
 def _as_settings(given: dict[str, Any]) -> SpeechSettings:

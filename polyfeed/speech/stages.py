@@ -2,17 +2,22 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
 
 from polyfeed._faults import SkipBudget
 from polyfeed._flags import flag_name
 from polyfeed.audio._config import read_feature_config
 from polyfeed.audio._corruption import Corruption
+from polyfeed.audio._device_front_end import BatchedFrontEnd
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
 from polyfeed.loading.blend import blended
 from polyfeed.loading.stream import Batch, Mixture, Stream
 from polyfeed.manifest._corpora import split_corpora
+from polyfeed.speech.collate import finish_on_device
 from polyfeed.speech.corruption import open_corruption
 from polyfeed.speech.settings import STREAMS, SpeechSettings
 from polyfeed.speech.streams import AudioStream, Context, PairStream, TextStream
@@ -49,16 +54,24 @@ def front_end(settings: SpeechSettings, split: str, corruption: Corruption | Non
     return FrontEnd(settings.sample_rate, config, speeds, settings.n_frames_per_step, corruption, deferred_split)
 
 
-def open_split(settings: SpeechSettings, text: TextEncoder, split: str) -> Mixture:
+def finisher(settings: SpeechSettings) -> Callable[[Any, torch.dtype], Any]:
+    """The last step of a sample, on the device."""
+    front_end_of = functools.cache(lambda split: BatchedFrontEnd(front_end(settings, split)))
+    return functools.partial(finish_on_device, front_end_of=front_end_of)
+
+
+def open_split(settings: SpeechSettings, text: TextEncoder, split: str, augmented: bool = True) -> Mixture:
     """Training gives a batch of text in stage 1, (pair, text, audio) in stage 2 and (pair, text) in stage 3, with
-    ``{}`` in a slot that has no rows. Every other split gives one batch of ``valid_data``."""
-    stage, training = settings.train_stage, split == "train"
+    ``{}`` in a slot that has no rows. Every other split gives one batch of ``valid_data``; and so, of its own pairs
+    or text, does a training split that is not ``augmented``."""
+    stage, training = settings.train_stage, split == "train" and augmented
+    transformed_as = "valid" if split == "train" and not training else split
     budget = SkipBudget(settings.max_bad_rows)
     corruption = open_corruption(settings, budget) if training and stage > 1 else None
-    context = Context(settings, text, front_end(settings, split, corruption), training, budget)
+    context = Context(settings, text, front_end(settings, transformed_as, corruption), training, budget)
 
     def data_setting(name: str) -> str:
-        return f"{_SETTING_PREFIX[name]}_data" if training else "valid_data"
+        return f"{_SETTING_PREFIX[name]}_data" if split == "train" else "valid_data"
 
     def open_stream(name: str) -> Stream:
         path = getattr(settings, data_setting(name))
@@ -70,22 +83,22 @@ def open_split(settings: SpeechSettings, text: TextEncoder, split: str) -> Mixtu
             logger.info("%s: %d %s rows from %s", split, len(part.rows), name, part.source)
         return blended(parts, [corpus.weight for corpus in corpora], path, training)
 
+    mixture = functools.partial(Mixture, budget=budget, seed=settings.pretrain_seed)
     if not training:
-        return Mixture(open_stream("text" if stage == 1 else "pair"), training=False, budget=budget)
+        return mixture(open_stream("text" if stage == 1 else "pair"), training=False)
     if stage not in _MAIN:
         raise DataError(f"--train-stage {stage} only evaluates; training needs stage 1, 2 or 3")
     main = _MAIN[stage]
     if stage == 1:
-        return Mixture(open_stream(main), budget=budget)
+        return mixture(open_stream(main))
     mix = settings.mix()
     if not mix[main]:
         raise DataError(f"--mix-ratio {settings.mix_ratio} gives no {main} rows, which lead stage {stage}")
     sides = [name for name in _SLOTS[stage] if name != main and mix[name] and getattr(settings, data_setting(name))]
-    return Mixture(
+    return mixture(
         open_stream(main),
         [(open_stream(name), mix[name] / mix[main]) for name in sides],
         arrange=functools.partial(_in_slots, _SLOTS[stage]),
-        budget=budget,
     )
 
 

@@ -79,8 +79,6 @@ def test_a_checkpoint_gives_its_settings_and_refuses_other_features_or_character
 def test_a_split_that_cannot_be_read_says_what_to_do(data):
     with pytest.raises(DataError, match=r"has no valid\.csv.*--valid-fold"):
         task_for(data).load_dataset("valid")
-    with pytest.raises(DataError, match=r"--valid-subset train\.csv"):
-        task_for(data, valid_subset="train").load_dataset("train")
     with pytest.raises(DataError, match="not a folder"):
         task_for(data / "train.csv")
 
