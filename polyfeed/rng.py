@@ -1,4 +1,4 @@
-"""Keys, and the draws made from them.
+"""Keys, and the draws made from them. Internal: these names may change.
 
 A draw is a hash of its key and its position (SplitMix64), so it needs no state, is the same in any process and does not
 depend on NumPy's version. Checkpoints rely on these values: never change them.

@@ -162,9 +162,8 @@ def test_validating_on_the_training_split_reads_every_row_once_and_leaves_traini
     run("fairseq-train", *flags, "--save-dir", tmp_path / "plain")
     output = run("fairseq-train", *flags, "--save-dir", tmp_path, "--valid-subset", "train")
     validations = [record for record in logged(output, "train") if "mix_extra" not in record]
-    assert len(validations) >= 3 and {(each["bsz"], each["wpb"]) for each in validations} == {
-        (100, validations[0]["wpb"])
-    }
+    assert len(validations) >= 3 and {each["bsz"] for each in validations} == {100}
+    assert len({each["wpb"] for each in validations}) == 1
     assert_same(checkpoint(tmp_path)["model"], checkpoint(tmp_path / "plain")["model"])
 
 
