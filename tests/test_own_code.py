@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import BIN, ROOT, assert_same, checkpoint, logged, run, set_up_task
+from support import BIN, FIXTURES, ROOT, assert_same, checkpoint, logged, run, set_up_task
 
 from polyfeed.errors import DataError, RowError
 from polyfeed.loading import BaseStream, Mixture, SkipBudget, open_loader, pad_right
@@ -59,6 +59,13 @@ def test_a_loop_may_break_off_and_go_on_or_restore_its_position_from_json():
     for other in (Numbers(count=31), Numbers(identity="edited")):
         with pytest.raises(DataError, match="other data"):
             open_loader(other, batch_size=4).load_state_dict(loader.state_dict())
+
+
+def test_a_stored_position_of_version_1_goes_on_with_the_same_rows_and_keys():
+    stored = json.loads((FIXTURES / "v1_position.json").read_text())
+    loader = open_loader(Mixture(Numbers(identity="first"), [(Numbers("side", 9), 0.5)]), max_tokens=20, seed=3)
+    loader.load_state_dict(stored["state"])
+    assert loader.epoch == 2 and list(loader) == stored["rest"] != []
 
 
 def test_bad_rows_stop_a_loop_unless_a_budget_allows_them():
