@@ -1,65 +1,25 @@
-"""Reads planned steps through worker processes, and keeps the one position that all ranks share."""
+"""Gives each rank its planned steps, and keeps the one position that all ranks share."""
 
 import itertools
 import logging
-import sys
+import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
 
 from polyfeed.errors import DataError, RowError
-from polyfeed.loading._mailboxes import AVAILABLE, Mailboxes, Notice
+from polyfeed.loading._workers import Workers, read_step
+from polyfeed.loading.packing import Limits
 from polyfeed.loading.plan import Planner, Step
-from polyfeed.loading.stream import Batch, Stream
-from polyfeed.loading.tally import Tally, batch_counts
+from polyfeed.loading.stream import Batch, Mixture, Stream
+from polyfeed.loading.tally import Tally, shares
 
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
 Position = tuple[int, int]  # the pass, from 1, and the step in it
-Loaded = tuple[dict[str, Batch], list[RowError], list[dict[str, float]]]
-
-
-class _StepReader(Dataset[Any]):
-    """The index is the step itself, keys included, so a persistent worker has no state to go stale."""
-
-    def __init__(self, streams: list[Stream], mailboxes: Mailboxes | None) -> None:
-        self.streams, self.mailboxes = streams, mailboxes
-
-    def __getitem__(self, numbered: tuple[int, Step]) -> Loaded | Notice:
-        number, step = numbered
-        return self.mailboxes.post(number, self.read(step)) if self.mailboxes else self.read(step)
-
-    def read(self, step: Step) -> Loaded:
-        batches: dict[str, Batch] = {stream.name: {} for stream in self.streams}
-        faults, counts = [], []
-        for stream, (rows, keys) in zip(self.streams, step, strict=False):
-            examples = {}
-            for place, (row, key) in enumerate(zip(rows.tolist(), keys.tolist(), strict=True)):
-                try:
-                    examples[place] = stream.load(row, key)
-                except RowError as fault:
-                    faults.append(fault)
-            if examples:
-                batches[stream.name] = stream.collate(list(examples.values()))
-                counts.append(batch_counts(stream.name, stream.costs(rows, keys)[list(examples)]))
-        return batches, faults, counts
-
-
-class _Steps:
-    """A sampler whose steps can be replaced between epochs."""
-
-    upcoming: Iterable[Step] = ()
-
-    def __iter__(self) -> Iterator[tuple[int, Step]]:
-        return enumerate(self.upcoming)
-
-
-def _unchanged(loaded: Any) -> Any:
-    return loaded
 
 
 class Loader:
@@ -79,37 +39,22 @@ class Loader:
         self.rank, self.world_size = rank, world_size
         self.position: Position = (1, 0)
         self.tally = Tally(stream.name for stream in self.mixture.streams)
-        forks = sys.platform == "linux"
-        # torch keeps ``prefetch`` steps of each worker under way, and sends the next before we collect one.
-        mailboxes = Mailboxes(num_workers * prefetch + 2) if num_workers and forks and AVAILABLE else None
-        self._reader = _StepReader(self.mixture.streams, mailboxes)
-        self._steps = _Steps()
-        with_workers: dict[str, Any] = {
-            "persistent_workers": True,
-            "prefetch_factor": prefetch,
-            # Spawned ranks would spawn their workers too, copying every index and loading every kernel again.
-            "multiprocessing_context": "fork" if forks else None,
-        }
-        self._workers = DataLoader(
-            self._reader,
-            batch_size=None,
-            sampler=self._steps,
-            collate_fn=_unchanged,
-            num_workers=num_workers,
-            pin_memory=torch.cuda.is_initialized(),
-            generator=torch.Generator(),  # or starting an epoch would draw from the global one
-            **(with_workers if num_workers else {}),
-        )
+        self._workers = Workers(self.mixture.streams, num_workers, prefetch)
+
+    @property
+    def epoch(self) -> int:
+        """The pass that the next sample belongs to, counted from 1."""
+        return self.position[0]
 
     def __len__(self) -> int:
+        """The samples that this rank has left in the pass."""
         number, step = self.position
         return -((step - len(self.planner[number])) // self.world_size)
 
     def __iter__(self) -> Iterator[Any]:
-        self._steps.upcoming = self._own_steps(self.position, len(self))
+        steps = self._own_steps(self.position, len(self))
         asked = delivered = time.perf_counter()
-        for arrival in self._workers:
-            batches, faults, counts = arrival.collect() if isinstance(arrival, Notice) else arrival
+        for batches, faults, counts in self._workers.read(steps):
             sample = self._sample(batches, faults)
             self.skip(1)
             for each in counts:
@@ -128,10 +73,15 @@ class Loader:
     def example(self) -> Any:
         """The first sample of the current pass that is not empty, read in this process."""
         plan = self.planner[self.position[0]]
-        samples = (self._sample(*self._reader.read(plan[step])[:2]) for step in range(len(plan)))
+        samples = (self._sample(*read_step(self.mixture.streams, plan[step])[:2]) for step in range(len(plan)))
         return next(filter(None, samples), {})
 
+    def report(self) -> dict[str, float]:
+        """``data_wait``, ``padding`` and each ``mix_NAME`` of this rank since the last report, in percent."""
+        return {name: percent for name, percent, _ in shares([self.tally.take()])}
+
     def state_dict(self) -> dict[str, Any]:
+        """The position after the last sample given. It is the same on every rank, and is plain JSON."""
         return {"version": STATE_VERSION, "position": list(self.position), "plan": self.planner.fingerprint()}
 
     def load_state_dict(self, state: dict[str, Any], between_epochs: bool = False) -> None:
@@ -150,7 +100,7 @@ class Loader:
             differences = "; ".join(f"{part} was {state['plan'][part]} and is {now[part]}" for part in changed)
             raise DataError(
                 f"the saved position belongs to other data or settings: {differences}. "
-                "Restore them, or start the data afresh with --reset-dataloader"
+                "Restore them, or start the data afresh (in fairseq, with --reset-dataloader)"
             )
         self.position = (number, step)
 
@@ -173,3 +123,37 @@ class Loader:
     def _sample(self, batches: dict[str, Batch], faults: list[RowError]) -> Any:
         self.mixture.budget.spend(faults)
         return self.mixture.arrange(batches) if any(batches.values()) else {}
+
+
+def open_loader(
+    data: Stream | Mixture,
+    *,
+    max_tokens: int | None = None,
+    batch_size: int | None = None,
+    size_multiple: int = 1,
+    seed: int = 1,
+    num_workers: int = 0,
+    prefetch: int = 2,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> Loader:
+    """A loader of a mixture, or of one stream for training. The ranks are those of ``torch.distributed``, unless given.
+
+    ``max_tokens`` bounds the rows of a batch times its longest row, and a batch that it ends is cut to a multiple of
+    ``size_multiple``. Each worker keeps ``prefetch`` steps ready.
+    """
+    mixture = data if isinstance(data, Mixture) else Mixture(data)
+    if rank is None or world_size is None:
+        if (rank, world_size) != (None, None):
+            raise ValueError(f"give both rank and world_size, or neither, not {rank} and {world_size}")
+        rank, world_size = _own_rank()
+    planner = Planner.of_run(mixture, Limits(max_tokens, batch_size, size_multiple), seed)
+    return Loader(planner, rank=rank, world_size=world_size, num_workers=num_workers, prefetch=prefetch)
+
+
+def _own_rank() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # or every rank would read the same batches
+        raise ValueError("WORLD_SIZE is set: call init_process_group before open_loader, or give rank and world_size")
+    return 0, 1
