@@ -1,35 +1,46 @@
 """The ``polyfeed`` command. Each subcommand is a module with ``add_arguments`` and ``run``, which may
-return an exit status."""
+return an exit status.
+
+Only the chosen one is imported, so that the help is quick and ``doctor`` starts where the others cannot.
+"""
 
 import argparse
+import ast
+import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from polyfeed.cli import check, codes, convert, masks, pack, prepare, show, whiten
+from polyfeed.cli._installation import installed_version
 from polyfeed.errors import DataError
 
-_COMMANDS = {
-    "check": check,
-    "convert": convert,
-    "prepare": prepare,
-    "codes": codes,
-    "pack": pack,
-    "show": show,
-    "masks": masks,
-    "whiten": whiten,
-}
+_COMMANDS = ("demo", "doctor", "check", "convert", "prepare", "codes", "pack", "show", "masks", "whiten")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="polyfeed", description="Tools for multi-task speech pretraining.")
+    parser.add_argument("--version", action="version", version=f"polyfeed {installed_version('polyfeed') or 'unknown'}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    args = parser.parse_args(argv)
-    logging.basicConfig(format="%(levelname)s: %(message)s")
+    for name in _COMMANDS:
+        summary = _summary(name)
+        commands.add_parser(name, help=summary, description=summary)
+    chosen = next((word for word in words if word in _COMMANDS), None)
     try:
-        return _COMMANDS[args.command].run(args) or 0
+        if chosen:
+            module = importlib.import_module(f"{__name__}.{chosen}")
+            module.add_arguments(commands.choices[chosen])
+        args = parser.parse_args(words)
+        logging.basicConfig(format="%(levelname)s: %(message)s")
+        return module.run(args) or 0
     except (DataError, OSError) as error:
-        print(f"polyfeed {args.command}: {error}", file=sys.stderr)
-        return 1
+        print(f"polyfeed {chosen}: {error}", file=sys.stderr)
+    except ImportError as error:
+        print(f"polyfeed {chosen}: {error}; `polyfeed doctor` says what to install", file=sys.stderr)
+    return 1
+
+
+def _summary(command: str) -> str | None:
+    """The docstring of its module, read without running it."""
+    return ast.get_docstring(ast.parse(Path(__file__).with_name(f"{command}.py").read_bytes()))
