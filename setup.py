@@ -80,9 +80,11 @@ setup(
             "librosa",
             "matplotlib",
             "mypy",
+            "pip",
             "pytest",
             "pytest-xdist",
             "ruff",
+            "setuptools>=70.1",  # builds a wheel with no other package
             "tifffile",
             "transformers",
             "types-PyYAML",

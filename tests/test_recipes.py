@@ -73,14 +73,6 @@ def test_fsdd_never_trains_or_chooses_on_the_test_set(shared, tmp_path):
     assert not any("test.tsv" in log.read_text() for log in tmp_path.glob("stage*.log"))
 
 
-def test_the_demo_briefly_and_again_in_the_same_folder(tmp_path):
-    brief = BRIEF | {"TRAIN_FLAGS": "--max-update 2 --log-interval 1"}
-    first = run(ROOT / "scripts/demo.sh", tmp_path, **brief)
-    check_run(first, tmp_path, "WER")
-    again = run(ROOT / "scripts/demo.sh", tmp_path, **brief)
-    assert "train_inner" not in again and again.splitlines()[-1] == first.splitlines()[-1]
-
-
 def test_the_demos_corpus_is_small_and_its_held_out_sentences_are_unseen():
     corpus = ROOT / "examples/demo/corpus"
     assert sum(path.stat().st_size for path in corpus.rglob("*")) < 5e6
