@@ -100,6 +100,11 @@ def test_doctor_and_the_demo_which_the_script_then_resumes(installed, tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text("raise SystemExit('shadowed')")
 
+    # Compiling would be a third of this test's time. numba checks these against the source, and makes what is missing.
+    for compiled in ROOT.glob("polyfeed/**/__pycache__/*.nb[ic]"):
+        (installed.site / compiled.parent.relative_to(ROOT)).mkdir(exist_ok=True)
+        shutil.copy(compiled, installed.site / compiled.relative_to(ROOT))
+
     report = installed.doctor()
     assert report["polyfeed"].endswith(f" in {installed.site}/polyfeed")
     assert report["plugin"] == f"loads from {installed.site}/fairseq_user_dir"
