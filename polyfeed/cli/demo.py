@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"polyfeed demo: fairseq is not installed. To get it: {how_to_get_fairseq()}", file=sys.stderr)
         return 1
     demo = _Demo(Path(args.out or time.strftime("runs/demo-%Y%m%d-%H%M%S")).absolute())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         demo.prepare()
         for stage in _UPDATES_AND_WARMUP:
@@ -131,11 +133,15 @@ class _Demo:
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as process,
         ):
             print(shlex.join([program, *arguments]), file=log)
-            for line in process.stdout or ():
-                log.write(line)
-                last_lines.append(line)
-                if _PROGRESS.search(line):
-                    print(line, end="", flush=True)
+            try:
+                for line in process.stdout or ():
+                    log.write(line)
+                    last_lines.append(line)
+                    if _PROGRESS.search(line):
+                        print(line, end="", flush=True)
+                process.wait()
+            finally:
+                process.terminate()  # or it would go on training beside the run that resumes it
         if process.returncode:
             sys.stderr.writelines(last_lines)
             raise ChildProcessError(f"{program} failed. Its log is {log.name}; `polyfeed doctor` checks the install")

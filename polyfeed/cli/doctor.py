@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     faults = []
     for name, finding in _findings():
-        advice = f". To get it: {finding.advice}" if finding.advice else ""
+        advice = f" -> {finding.advice}" if finding.advice else ""
         print(f"{name:<16}{'FAULT: ' * finding.fault}{finding.text}{advice}", flush=True)
         for detail in finding.details:
             print(f"  {detail}")
