@@ -2,23 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
+from fairseq import utils
 from fairseq.data import FairseqDataset
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 
+from fairseq_user_dir.ddp import require_one_plan
 from fairseq_user_dir.iterator import EpochIterator
 from polyfeed import rng
 from polyfeed.errors import DataError
-from polyfeed.loading.loader import Loader
-from polyfeed.loading.packing import Limits
-from polyfeed.loading.plan import Planner
-from polyfeed.loading.stream import Batch, Mixture
+from polyfeed.loading import Mixture, open_loader
+from polyfeed.loading.stream import Batch
 from polyfeed.loading.tally import Tally, shares
+
+__all__ = ["LoaderConfig", "LoaderTask"]
 
 _AFTER_THE_LOSSES = 250  # a place in the log line
 
@@ -26,15 +29,15 @@ _AFTER_THE_LOSSES = 250  # a place in the log line
 class MixtureDataset(FairseqDataset):
     """Training reads whole planned steps. Single items, of the main stream, are for looking at the data."""
 
-    def __init__(self, mixture: Mixture, seed: int) -> None:
-        self.mixture, self.seed = mixture, seed
+    def __init__(self, mixture: Mixture) -> None:
+        self.mixture = mixture
 
     def __len__(self) -> int:
         return len(self.mixture.main.rows)
 
     def __getitem__(self, index: int) -> Any:
         row = int(self.mixture.main.rows[index])
-        return self.mixture.main.load(row, rng.derive(self.seed, row))
+        return self.mixture.main.load(row, rng.derive(self.mixture.seed, row))
 
     def collater(self, samples: Sequence[Any]) -> Batch:
         return self.mixture.main.collate(samples) if samples else {}
@@ -42,6 +45,9 @@ class MixtureDataset(FairseqDataset):
 
 @dataclass
 class LoaderConfig(FairseqDataclass):
+    """What the config of a :class:`LoaderTask` extends."""
+
+    train_subset: str = II("dataset.train_subset")
     update_ordered_indices_seed: bool = II("dataset.update_ordered_indices_seed")
 
 
@@ -50,15 +56,43 @@ def dtype_of(model: torch.nn.Module) -> torch.dtype:
 
 
 class LoaderTask(FairseqTask):
+    """A task of one's own gives :meth:`open_split`, and has bucketing, mixing, ranks and exact resume."""
+
     def __init__(self, cfg: LoaderConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
         self._tally: Tally | None = None
         if cfg.update_ordered_indices_seed is True:
             raise DataError("--update-ordered-indices-seed would break resuming; every epoch is shuffled anew anyway")
 
+    @property
+    def source_dictionary(self) -> Any:
+        return None
+
+    @property
+    def target_dictionary(self) -> Any:
+        return None
+
+    def open_split(self, split: str, training: bool) -> Mixture:
+        """``training`` is for the mixture. The training split is opened without it too, where it is evaluated."""
+        raise NotImplementedError(f"{type(self).__name__} must define open_split")
+
+    def load_dataset(self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any) -> None:
+        # fairseq-generate and fairseq-validate pass the checkpoint's config. They evaluate, whatever the split.
+        self.datasets[split] = self._dataset(split, split == self.cfg.train_subset and task_cfg is None)
+
+    def _dataset(self, split: str, training: bool) -> MixtureDataset:
+        mixture = self.open_split(split, training)
+        if mixture.training != training:
+            raise ValueError(f"open_split({split!r}, {training}) must give a Mixture with training={training}")
+        return MixtureDataset(mixture)
+
+    @cached_property
+    def _training_split_to_validate(self) -> MixtureDataset:
+        return self._dataset(self.cfg.train_subset, False)
+
     def finish(self, sample: Any, dtype: torch.dtype) -> Any:
         """A sample's last step, on the device. fairseq-validate and fairseq-generate cast a model and not its input."""
-        raise NotImplementedError
+        return utils.apply_to_sample(lambda each: each.to(dtype) if each.dtype == torch.float32 else each, sample)
 
     def train_step(
         self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
@@ -103,13 +137,19 @@ class LoaderTask(FairseqTask):
         **ordering: Any,
     ) -> EpochIterator:
         """fairseq asks again for every epoch and validation; it gets the same iterator, whose workers live on."""
-        limits = Limits(max_tokens, max_sentences, required_batch_size_multiple)
-        settings = (limits, seed, num_shards, shard_id, num_workers)
+        # With --valid-subset train, only these arguments tell the trainer's call for validation from that for training.
+        if dataset.mixture.training and "skip_remainder_batch" in ordering and "grouped_shuffling" not in ordering:
+            dataset = self._training_split_to_validate
+        settings = (max_tokens, max_sentences, required_batch_size_multiple, seed, num_shards, shard_id, num_workers)
         known_settings, known = self.dataset_to_epoch_iter.get(dataset, (None, None))
         if not disable_iterator_cache and known_settings == settings and known.next_epoch_idx == epoch:
             return known
-        loader = Loader(
-            Planner(dataset.mixture, limits, rng.derive(dataset.seed, seed)),
+        loader = open_loader(
+            dataset.mixture,
+            max_tokens=max_tokens,
+            batch_size=max_sentences,
+            size_multiple=required_batch_size_multiple,
+            seed=seed,
             rank=shard_id,
             world_size=num_shards,
             num_workers=num_workers,
@@ -117,6 +157,8 @@ class LoaderTask(FairseqTask):
         )
         if dataset.mixture.training:
             self._tally = loader.tally
+            if num_shards > 1:
+                require_one_plan(loader.planner.fingerprint())
         iterator = EpochIterator(loader, max(epoch, 1))
         self.dataset_to_epoch_iter[dataset] = (settings, iterator)
         return iterator

@@ -5,7 +5,6 @@ from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
-from polyfeed import rng
 from polyfeed.audio._config import FeatureConfig
 from polyfeed.audio._front_end import FrontEnd
 from polyfeed.errors import DataError
@@ -33,7 +32,8 @@ class Run:
         self.trainer: TrainerSettings = _filled(TrainerSettings, given)
         self.is_masked_audio = self.trainer.task == MASKED_AUDIO_TASK
         self.settings = _filled(MaskedAudioSettings if self.is_masked_audio else SpeechSettings, given)
-        self.settings.device_front_end = False  # the draws are the same, and no device is needed
+        # Features are made here in any case: the draws are the same, and no device is needed.
+        self.on_device, self.settings.device_front_end = self.settings.device_front_end, False
         if self.is_masked_audio and not given.get("data"):
             raise DataError(f"--task {MASKED_AUDIO_TASK} needs its folder of manifests")
 
@@ -60,5 +60,4 @@ class Run:
         if not trainer.has_limits:
             raise DataError("batches depend on the run's --max-tokens or --batch-size, and neither is given")
         limits = Limits(trainer.max_tokens, trainer.batch_size, trainer.required_batch_size_multiple)
-        task_seed = 0 if self.is_masked_audio else self.settings.pretrain_seed
-        return Planner(self.mixture(), limits, rng.derive(task_seed, trainer.seed))
+        return Planner.of_run(self.mixture(), limits, trainer.seed)
