@@ -14,6 +14,7 @@ from polyfeed.manifest._paths import looks_like_audio
 
 _SEPARATORS = ",;|"
 _MOST_LINES_IN_A_ROW = 20  # beyond which a quote was left open
+_NUL_STAND_IN = "\ud800"  # which no decoded text holds
 
 
 def mostly_tabbed(lines: list[str]) -> bool:
@@ -66,6 +67,9 @@ def csv_lines(file: TextFile, separator: str) -> Lines:
 def _split(record: str, separator: str) -> list[str] | None:
     if '"' not in record:
         return [cell.strip(" ") for cell in record.split(separator)]
+    if "\0" in record:  # which the csv module of Python 3.10 refuses
+        cells = _split(record.replace("\0", _NUL_STAND_IN), separator)
+        return cells and [cell.replace(_NUL_STAND_IN, "\0") for cell in cells]
     for text in (record, re.sub(rf'" +(?=[{separator}]|$)', '"', record)):  # csv allows no space after a closing quote
         try:
             return next(csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True))
