@@ -33,8 +33,10 @@ def read_checkpoint(path: str) -> Checkpoint:
     """No code in the file is run, and the weights are not read."""
     if not os.path.isfile(path):
         raise DataError(f"{path}: is no checkpoint file")
+    # Leaving the context would also take the class from whoever had allowed it before.
+    lacking: list[Any] = [] if argparse.Namespace in torch.serialization.get_safe_globals() else [argparse.Namespace]
     try:
-        with torch.serialization.safe_globals([argparse.Namespace]):
+        with torch.serialization.safe_globals(lacking):
             state = torch.load(path, "cpu", weights_only=True, mmap=True)
     except (RuntimeError, pickle.UnpicklingError, EOFError, OSError) as error:
         raise DataError(f"{path}: damaged, or no checkpoint of a polyfeed task ({str(error).split('. ')[0]})") from None
