@@ -52,7 +52,7 @@ setup(
         "numpy>=1.24",
         "opencc>=1.1.7",
         "pillow>=10.1",
-        "pypinyin>=0.50",
+        "pypinyin>=0.55",  # 0.50 reads and cuts some words otherwise
         "PyYAML>=6.0",
         "rapidfuzz>=3.0",
         "scikit-learn>=1.4",
@@ -68,11 +68,11 @@ setup(
     extras_require={
         "fairseq": ["editdistance", "fairseq==0.12.2"],  # the first is for its own --scoring wer
         "codecs": ["av>=12"],
-        "landmarks": ["google-crc32c>=1.5", "protobuf>=4.22", "pyarrow>=15"],
+        "landmarks": ["google-crc32c>=1.5", "protobuf>=4.25", "pyarrow>=15"],
         "patches": [],  # these two need only Pillow, which the core has
         "segmentation": [],
         "test": [
-            "av>=12",
+            "av>=14",
             "hypothesis",
             "import-linter",
             "kaldi-native-fbank",
