@@ -66,7 +66,11 @@ setup(
         "xxhash>=3.0",
     ],
     extras_require={
-        "fairseq": ["editdistance", "fairseq==0.12.2"],  # the first is for its own --scoring wer
+        "fairseq": [
+            "editdistance",  # for its own --scoring wer
+            "fairseq==0.12.2",
+            "torch>=2.6,<2.16",  # 2.16 has lost torch.jit.script, without which fairseq cannot be imported
+        ],
         "codecs": ["av>=12"],
         "landmarks": ["google-crc32c>=1.5", "protobuf>=4.25", "pyarrow>=15"],
         "patches": [],  # these two need only Pillow, which the core has
@@ -80,6 +84,7 @@ setup(
             "librosa",
             "matplotlib",
             "mypy",
+            "numpy>=2",
             "pip",
             "pytest",
             "pytest-xdist",

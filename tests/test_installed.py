@@ -152,7 +152,7 @@ def test_a_broken_environment_is_described_and_uninstalling_leaves_nothing(insta
 
     installed.remove("*fairseq*")
     (refusal,) = installed.run("polyfeed", "demo", succeeds=False).splitlines()
-    assert "fairseq is not installed" in refusal and refusal.endswith("fairseq==0.12.2")
+    assert "fairseq is not installed" in refusal and re.search(r"-m pip install .*fairseq==0.12.2", refusal)
 
     installed.run("python", "-m", "pip", "uninstall", "--yes", "polyfeed")
     assert not [*installed.site.glob("polyfeed*"), *installed.site.glob("fairseq*")]

@@ -52,7 +52,8 @@ def probes() -> dict[str, Callable[[], Finding]]:
     found |= {"kernel": _kernel, "kernel cache": _kernel_cache, "index cache": _index_cache}
     if find_spec("fairseq") is None:
         return found | {"fairseq": _absent_fairseq}
-    found |= libraries(_FAIRSEQ_NEEDS)
+    narrowed = {name: wanted for name, wanted in installation.requirements("fairseq").items() if name in found}
+    found |= libraries(narrowed | _FAIRSEQ_NEEDS)
     return found | {"fairseq": _fairseq, "repairs": _repairs, "plugin": _plugin, "fairseq-train": _fairseq_train}
 
 
