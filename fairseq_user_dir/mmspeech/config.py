@@ -96,7 +96,7 @@ def _check_working_directory(values: dict[str, Any]) -> None:
 
 def _record(cfg: Any, prepared: dict[str, Any]) -> None:
     """Puts what ``--prepared`` stood for into checkpoints. They hold the whole config, and ``cfg`` is a copy."""
-    whole = cfg._get_parent() if isinstance(cfg, DictConfig) else None
+    whole: Any = cfg._get_parent() if isinstance(cfg, DictConfig) else None
     for section in (cfg,) if whole is None else (cfg, whole.task):
         for name, value in prepared.items():
             setattr(section, name, value)

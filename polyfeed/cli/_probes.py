@@ -233,12 +233,14 @@ def _repairs() -> Finding:
         try:
             import_module(name)
         except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == name:
+                continue  # a module of another fairseq
             state = f"not loaded, {_describe(error)}"
         else:
             state = state if name in _applied else "not active"
         details.append(f"{name}: {state}")
     if _applied:
-        return Finding(f"{len(_applied)} of {len(REPAIRS)} active", details=details)
+        return Finding(f"{len(_applied)} of {len(details)} active", details=details)
     if _repairs_are_turned_off():
         return Finding("none active: POLYFEED_NO_REPAIRS is set", _how_to_get_repairs())
     return Finding("none active: Python did not run polyfeed_repairs.pth", _how_to_get_repairs(), fault=True)

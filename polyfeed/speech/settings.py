@@ -118,7 +118,7 @@ def _prepared_settings(folder: str) -> dict[str, Any]:
         name, equals, text = line.partition("=")
         try:
             field = known[name]
-            kind = str if field.default is None else type(field.default)
+            kind: Any = str if field.default is None else type(field.default)
             if bool(equals) == (kind is bool):
                 raise ValueError
             settings[field.name] = kind(text) if equals else True
