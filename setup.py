@@ -69,7 +69,6 @@ setup(
         "fairseq": [
             "editdistance",  # for its own --scoring wer
             "fairseq==0.12.2",
-            "torch>=2.6,<2.16",  # 2.16 has lost torch.jit.script, without which fairseq cannot be imported
         ],
         "codecs": ["av>=12"],
         "landmarks": ["google-crc32c>=1.5", "protobuf>=4.25", "pyarrow>=15"],

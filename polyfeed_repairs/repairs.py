@@ -207,6 +207,20 @@ def user_dir_by_real_path(module: Any) -> Iterator[None]:
     module.import_user_module = import_once
 
 
+@contextmanager
+def without_torchscript(module: Any) -> Iterator[None]:
+    """torch 2.16 has lost ``torch.jit.script``. The five helpers that it decorates run as plain Python."""
+    jit = importlib.import_module("torch.jit")
+    lent = not hasattr(jit, "script")
+    if lent:
+        vars(jit)["script"] = lambda function: function
+    try:
+        yield
+    finally:
+        if lent:
+            del vars(jit)["script"]
+
+
 REPAIRS: dict[str, Callable[[Any], AbstractContextManager[None]]] = {
     "hydra.conf": hashable_configs,
     "hydra.core.plugins": plugin_scan_by_name,
@@ -215,6 +229,7 @@ REPAIRS: dict[str, Callable[[Any], AbstractContextManager[None]]] = {
     "fairseq.dataclass.configs": hashable_configs,
     "fairseq.distributed.utils": distributed_utils,
     "fairseq.models.distributed_fairseq_model": ddp_on_cpu,
+    "fairseq.models.model_utils": without_torchscript,
     "fairseq.models.transformer.transformer_config": hashable_configs,
     "fairseq.models.wav2vec.wav2vec2_classification": no_debug_log,
     "fairseq.modules.dynamic_crf_layer": numpy_aliases,

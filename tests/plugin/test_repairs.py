@@ -123,3 +123,14 @@ def test_torchruns_ranks_join_up_without_a_gpu(monkeypatch):
     utils.infer_init_method(launched)
     assert (launched.distributed_init_method, launched.distributed_no_spawn) == ("env://", True)
     assert (launched.distributed_rank, launched.distributed_world_size, launched.device_id) == (2, 3, 0)
+
+
+def test_fairseq_loads_without_torchscript_and_does_not_bring_it_back():
+    script = """
+import torch
+vars(torch.jit).pop("script", None)
+from fairseq.models.model_utils import fill_tensors
+filled = fill_tensors(torch.zeros(2, 1), torch.tensor([False, True]), torch.ones(1, 1), 9)
+print(filled.tolist(), hasattr(torch.jit, "script"))
+"""
+    assert run("python", "-c", script).splitlines()[-1] == "[[0.0], [1.0]] False"
