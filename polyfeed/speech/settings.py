@@ -115,7 +115,7 @@ def _prepared_settings(folder: str) -> dict[str, Any]:
     known = {flag_name(field.name): field for field in fields(SpeechSettings) if field.name != "prepared"}
     settings: dict[str, Any] = {}
     for number, line in read_lines(path):
-        name, equals, text = line.partition("=")
+        name, equals, text = line.strip(" \t").partition("=")
         try:
             field = known[name]
             kind: Any = str if field.default is None else type(field.default)

@@ -112,7 +112,7 @@ def test_a_prepared_folder_stands_for_its_flags_and_other_settings_win(corpus):
 def test_flags_added_to_a_prepared_folder_count_and_a_wrong_one_is_named(tmp_path):
     with pytest.raises(DataError, match=f"there is no {tmp_path}/task.flags"):
         SpeechSettings(prepared=str(tmp_path))
-    (tmp_path / "task.flags").write_text("--device-front-end\n\n--noise-prob=0.25\n--text-data=a b=c.tsv\n")
+    (tmp_path / "task.flags").write_text("--device-front-end \n\n  --noise-prob=0.25\n--text-data=a b=c.tsv \n")
     expected = SpeechSettings(device_front_end=True, noise_prob=0.25, text_data="a b=c.tsv")
     assert SpeechSettings(prepared=str(tmp_path)) == expected
     for line in ("--batch-size=8", "--num-bins=many", "--lang en", "--lang", "--device-front-end=false"):
