@@ -47,10 +47,13 @@ class Ffmpeg:
             if source.whole_file
             else io.BytesIO(source.read(0, source.size))
         )
+        # Before release 19, which has lost the option, a tag that is not UTF-8 is an error.
+        any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
         try:
-            self._container = av.open(content, "r", format=container, metadata_errors="ignore")
+            self._container = av.open(content, "r", format=container, **any_tags)
             self._stream = self._container.streams.audio[0]
-            self.rate, self.channels = self._stream.rate, self._stream.channels
+            codec_context = self._stream.codec_context
+            self.rate, self.channels = codec_context.sample_rate, len(codec_context.layout.channels)
         except (av.FFmpegError, IndexError, AttributeError):
             raise ValueError(f"damaged, or an {container} container with no audio that FFmpeg reads") from None
 

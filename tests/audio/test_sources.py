@@ -5,6 +5,7 @@ import os
 import sys
 import zipfile
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -87,6 +88,21 @@ def test_what_libsndfile_cannot_read_goes_to_pyav_or_names_the_codec(shared, mon
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(DataError, match=f"{name}: {codec} audio .* pip install av"):
         audio.load(path)
+
+
+def test_a_tag_that_is_not_utf_8_does_not_keep_pyav_from_the_audio(tmp_path):
+    samples = (TONES[:8000, 0] * 32768).astype(np.int16)
+    with av.open(str(path := tmp_path / "tagged.m4a"), "w") as container:
+        container.metadata["title"] = "cafe noir"
+        stream, frame = (
+            container.add_stream("alac", 16000, layout="mono"),
+            av.AudioFrame.from_ndarray(samples[None], "s16", "mono"),
+        )
+        frame.sample_rate = 16000
+        container.mux([*stream.encode(frame), *stream.encode()])
+    before, after = path.read_bytes().split(b"cafe")
+    path.write_bytes(before + "café".encode("latin-1") + after)
+    np.testing.assert_array_equal(audio.load(path), as_wave(samples))
 
 
 def test_a_playlist_is_not_followed_and_a_pipe_is_not_waited_for(tmp_path):
