@@ -184,12 +184,12 @@ def test_the_plain_loop_learns_and_resumes_exactly_under_torchrun_without_fairse
         output = run(*launcher, script, *paths, *flags, CUDA_VISIBLE_DEVICES="")
         return [float(loss) for loss in re.findall(r"validation loss (\S+) on 5 rows", output)]
 
-    first, last = train(TORCHRUN, "whole", 20)
-    assert last < first
-    train(TORCHRUN, "parts", 7), train(TORCHRUN, "parts", 20)
+    first, *_, last = train(TORCHRUN, "whole", 80)
+    assert last < first / 2
+    train(TORCHRUN, "parts", 7), train(TORCHRUN, "parts", 80)
     whole, parts = (torch.load(tmp_path / name / "last.pt") for name in ("whole", "parts"))
     assert_same(whole["model"], parts["model"])
     # Ten steps a pass, two at a time; then five more on one rank.
-    assert whole["loader"]["position"] == parts["loader"]["position"] == [5, 0]
-    assert len(train([BIN / "python"], "parts", 25)) == 1
-    assert torch.load(tmp_path / "parts/last.pt")["loader"]["position"] == [5, 5]
+    assert whole["loader"]["position"] == parts["loader"]["position"] == [17, 0]
+    assert len(train([BIN / "python"], "parts", 85)) == 1
+    assert torch.load(tmp_path / "parts/last.pt")["loader"]["position"] == [17, 5]

@@ -9,6 +9,7 @@ import re
 import sys
 import types
 import unicodedata
+import warnings
 from itertools import chain
 from typing import Any, cast
 from unittest import mock
@@ -33,7 +34,9 @@ def _import_from_g2p_en(name: str, *stubs: str) -> Any:
     try:
         sys.modules.update({module: mock.Mock() for module in ("nltk", "nltk.corpus", "nltk.tokenize", *stubs)})
         sys.modules["typeguard"] = cast(Any, types.SimpleNamespace(typechecked=lambda function: function))
-        return importlib.import_module(f"g2p_en.{name}")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SyntaxWarning)  # of its escape sequences, where it is not compiled yet
+            return importlib.import_module(f"g2p_en.{name}")
     finally:
         unload()
         sys.modules.update(earlier)

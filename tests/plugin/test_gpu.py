@@ -21,7 +21,7 @@ def test_triton_is_used_and_without_it_plain_torch_says_so(monkeypatch, caplog):
 def test_the_plain_loop_runs_under_nccl(corpus, tmp_path):
     torchrun = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", ROOT / "examples/plain_pytorch/train.py"]
     paths = [corpus.folder / "prepared", corpus.folder / "valid.tsv", tmp_path]
-    first, last = re.findall(r"validation loss (\S+)", run(*torchrun, *paths, "--updates", 20, "--save-every", 10))
+    first, *_, last = re.findall(r"validation loss (\S+)", run(*torchrun, *paths, "--updates", 60, "--save-every", 10))
     assert float(last) < float(first) and torch.load(tmp_path / "last.pt")["model"]["output.bias"].is_cuda
 
 

@@ -4,6 +4,7 @@ Those imports are most of a short run's time. Usage: python server.py DESCRIPTOR
 It ends when its standard input does.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -49,6 +50,8 @@ def supervise(client):
 
 numba.core.registry.cpu_target.target_context.refresh()
 gc.freeze()
+if "triton" in sys.modules:
+    atexit.register(gc.unfreeze)  # or its bindings report what is frozen as leaked
 with socket.socket(fileno=int(sys.argv[1])) as listening:
     descriptors, sys.argv, environment, folder = next_request(listening)
 for number, descriptor in enumerate(descriptors):
