@@ -115,6 +115,7 @@ def test_doctor_and_the_demo_which_the_script_then_resumes(installed, tmp_path):
     assert report["repairs"] == f"{needed} of {needed} active"
 
     out = tmp_path / "my demo"
+    shutil.copytree(ROOT / "examples/demo/corpus/clips", tmp_path / "clips")  # the user's own, with the same names
     first = installed.run("polyfeed", "demo", out.name, **BRIEF)
     assert re.fullmatch(r"WER \d+\.\d%", first.splitlines()[-1])
     assert [stage.count("| train_inner |") for stage in first.split("== Stage")[1:]] == [2, 2, 2]

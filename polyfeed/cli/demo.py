@@ -75,7 +75,7 @@ class _Demo:
         if self.task_flags.exists():
             return
         flags = ["--out", self.task_flags.parent, "--overwrite", "--lang", "en"]
-        flags += ["--speech-text-data", self.corpus / "train.tsv"]
+        flags += ["--speech-text-data", self.corpus / "train.tsv", "--audio-root", self.corpus]
         flags += ["--text-data", self.corpus / "text.tsv", "--audio-data", self.corpus / "audio.tsv"]
         flags += ["--audio-code-dict-size", 50, "--num-mel-bins", 40]
         self._call("prepare.log", "polyfeed", "prepare", *flags, *_overrides("PREPARE_FLAGS"))
@@ -99,7 +99,7 @@ class _Demo:
     def decode(self) -> None:
         self._announce(f"Decoding {self.corpus / 'test.tsv'}")
         flags = [*_PLUGIN, "--path", self._best_checkpoint(3), "--results-path", self.out, "--batch-size", 32]
-        flags += ["--valid-data", self.corpus / "test.tsv", "--gen-subset", "test"]
+        flags += ["--valid-data", self.corpus / "test.tsv", "--audio-root", self.corpus, "--gen-subset", "test"]
         self._call("decode.log", "fairseq-generate", *flags, *_overrides("DECODE_FLAGS"))
 
     def report(self) -> None:
