@@ -7,6 +7,8 @@ if [[ -d $ROOT/.venv ]] || ! command -v polyfeed > /dev/null || ! command -v fai
   "$ROOT/scripts/install.sh" "fairseq${EXTRAS:+,$EXTRAS}"
   export PATH="$ROOT/.venv/bin:$PATH"
 fi
+USER_DIR=$ROOT/fairseq_user_dir
+[[ -d $USER_DIR ]] || USER_DIR=fairseq_user_dir  # a copy of examples/ takes the installed plugin
 mkdir -p "$OUT"
 SECONDS=0
 

@@ -1,7 +1,7 @@
 # What the speech recipes share. Source it with OUT set, then call: prepare, stage 1, stage 2, stage 3, decode.
 # PREPARE_FLAGS, TRAIN_FLAGS and DECODE_FLAGS in the environment are added last, so they override a recipe's own.
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
-PLUGIN=(--user-dir "$ROOT/fairseq_user_dir" --task unify_speech_text_task)
+PLUGIN=(--user-dir "$USER_DIR" --task unify_speech_text_task)
 
 # prepare FLAGS...
 prepare() {

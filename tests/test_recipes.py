@@ -64,9 +64,10 @@ def test_aishell_from_its_per_speaker_archives(shared, tmp_path):
     assert "train: 1 clips have no transcript" in output and "| cer " in output
 
 
-def test_fsdd_never_trains_or_chooses_on_the_test_set(shared, tmp_path):
+def test_fsdd_runs_from_a_copy_and_never_trains_or_chooses_on_the_test_set(shared, tmp_path, tmp_path_factory):
+    copy = shutil.copytree(ROOT / "examples", tmp_path_factory.mktemp("copy") / "examples")
     brief = BRIEF | {"TRAIN_FLAGS": "--max-update 2 --log-interval 1"}
-    output = run(ROOT / "examples/fsdd/run.sh", "fsdd", tmp_path, cwd=shared / "data", **brief)
+    output = run(copy / "fsdd/run.sh", "fsdd", tmp_path, cwd=shared / "data", **brief)
     check_run(output, tmp_path, "WER")
     fit, held_out = ({row.id for row in open_manifest(tmp_path / name)} for name in ("fit.tsv", "held_out.tsv"))
     assert not fit & held_out and fit | held_out == {row.id for row in open_manifest(shared / "data/fsdd/train.tsv")}

@@ -16,7 +16,7 @@ valid=valid.csv
 [[ -f $data/$valid ]] || valid=train.csv
 test=test.csv
 [[ -f $data/$test ]] || test=$valid
-task=("$data" --user-dir "$ROOT/fairseq_user_dir" --task fingerspelling --batch-size 32 --num-workers 0)
+task=("$data" --user-dir "$USER_DIR" --task fingerspelling --batch-size 32 --num-workers 0)
 
 announce "Training"
 # shellcheck disable=SC2046,SC2086

@@ -13,7 +13,7 @@ cells=(--cell-frames 2 --clone-batch 2 $(updates 300 30))
 [[ $kind == block2d ]] && cells=(--clone-batch 2 --mask-length 3 $(updates 600 50))
 announce "Training with $kind masks"
 # shellcheck disable=SC2086
-logged "$OUT/$kind.log" fairseq-train "$OUT/manifests" --user-dir "$ROOT/fairseq_user_dir" \
+logged "$OUT/$kind.log" fairseq-train "$OUT/manifests" --user-dir "$USER_DIR" \
   --task masked_audio_pretraining --mask-type "$kind" --target-length 256 "${cells[@]}" \
   --arch masked_audio_tiny --criterion masked_reconstruction --batch-size 8 \
   --optimizer adam --lr 2e-3 --clip-norm 1 --lr-scheduler polynomial_decay --distributed-world-size 1 --num-workers 0 \

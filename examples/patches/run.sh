@@ -19,7 +19,7 @@ polyfeed whiten "$images" "${patches[@]}" --out "$OUT"
 
 announce "Training on the cached patches"
 # shellcheck disable=SC2046,SC2086
-logged "$OUT/train.log" fairseq-train --user-dir "$ROOT/fairseq_user_dir" \
+logged "$OUT/train.log" fairseq-train --user-dir "$USER_DIR" \
   --task whitened_patches --source "$images" "${patches[@]}" \
   --arch patch_autoencoder --criterion sparse_reconstruction --batch-size 512 $(updates 800 40) \
   --optimizer adam --lr 2e-2 --lr-scheduler polynomial_decay --distributed-world-size 1 --num-workers 0 \

@@ -16,7 +16,7 @@ fi
 
 announce "Training, with a sixth of the images held out"
 # shellcheck disable=SC2046,SC2086
-logged "$OUT/train.log" fairseq-train "$data" --user-dir "$ROOT/fairseq_user_dir" \
+logged "$OUT/train.log" fairseq-train "$data" --user-dir "$USER_DIR" \
   --task image_segmentation --augment --num-folds 6 --fold 5 ${sizes[@]+"${sizes[@]}"} --predictions-dir "$OUT/masks" \
   --arch unet_tiny --criterion segmentation_loss --batch-size 1 $(updates 300 20) \
   --optimizer adam --lr 1e-2 --clip-norm 1 --lr-scheduler polynomial_decay --distributed-world-size 1 --num-workers 0 \
