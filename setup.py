@@ -91,6 +91,7 @@ setup(
             "setuptools>=70.1",  # builds a wheel with no other package
             "tifffile",
             "transformers",
+            "triton; sys_platform == 'linux'",  # a CPU build of torch lacks it; its interpreter runs the GPU kernels
             "types-PyYAML",
             "types-tqdm",
             "urllib3",  # lhotse imports it without asking for it

@@ -21,6 +21,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import peers
@@ -98,8 +99,12 @@ def contenders(device: str, yaml: Path | None) -> dict[str, Callable[..., Tensor
         return torch.nn.utils.rnn.pad_sequence(each, batch_first=True)
 
     ours = DeviceFrontEnd(yaml, speeds=SPEEDS).train(yaml is not None)
+    plain = DeviceFrontEnd(yaml, speeds=SPEEDS).train(yaml is not None)
+    with mock.patch("polyfeed.audio._device_front_end._fused_class", return_value=None):
+        plain(torch.zeros(1, RATE, device=device), [RATE])  # the first call settles the way
     return {
         "polyfeed": lambda *batch, masks=True: ours(*batch)[0],
+        "polyfeed without Triton": lambda *batch, masks=True: plain(*batch)[0],
         "torchaudio": PeerFrontEnd(clip_by_clip, device, yaml is not None),
         "lhotse": PeerFrontEnd(lambda waves, _: lhotse_layer(waves), device, yaml is not None),
     }
@@ -131,7 +136,7 @@ def front_ends(work: str, batches: list[Batch], yaml: Path | None, repeats: int)
 
     times = least_times({who: partial(run_all, run) for who, run in each.items()}, repeats, clock=time.perf_counter)
     seconds = sum(lengths.sum() for _, lengths, _ in batches) / RATE
-    best_peer = min([*times][1:], key=times.__getitem__)
+    best_peer = min(("torchaudio", "lhotse"), key=times.__getitem__)
     return Result(work, best_peer, 3 if yaml else None, {who: seconds / spent for who, spent in times.items()})
 
 

@@ -13,6 +13,8 @@ from support import ROOT, Corpus, polyfeed, write_tone_corpus
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported; its kernels then run in NumPy
 
 
 @pytest.fixture(scope="session", autouse=True)

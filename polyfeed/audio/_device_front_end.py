@@ -1,6 +1,9 @@
 """The front end as a module that works on a whole batch, on the device that the batch is on."""
 
-from collections.abc import Sequence
+import functools
+import importlib
+import logging
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -12,10 +15,15 @@ from torch import Tensor, nn
 from polyfeed._files import PathLike
 from polyfeed.audio import _device_ops as ops
 from polyfeed.audio._config import read_feature_config
-from polyfeed.audio._device_steps import DeviceSteps
-from polyfeed.audio._front_end import FrontEnd, Integers
+from polyfeed.audio._front_end import Decisions, FrontEnd, Integers
+from polyfeed.audio._plain_front_end import PlainFrontEnd
 from polyfeed.audio._speed import MOST_PHASES, check_factor, simple_fraction
 from polyfeed.errors import DataError
+
+logger = logging.getLogger("polyfeed")
+
+Steps = Callable[[Tensor, Integers, Decisions], tuple[Tensor, Tensor]]
+_AMPERE = (8, 0)  # the first GPUs with TF32
 
 
 class DeviceFrontEnd(nn.Module):
@@ -67,25 +75,45 @@ class BatchedFrontEnd:
 
     def __init__(self, front_end: FrontEnd) -> None:
         self._front_end = front_end
-        ratios: dict[float, Fraction] = {}
+        self._ratios: dict[float, Fraction] = {}
         for speed in sorted(set(front_end.speeds) - {1.0}):
             check_factor(speed)
             if (ratio := simple_fraction(speed)) is None:
                 raise DataError(f"the device front end needs speeds in steps of 1/{MOST_PHASES} or more, not {speed}")
-            ratios[speed] = ratio
-        self._steps = DeviceSteps(front_end, ratios)
+            self._ratios[speed] = ratio
+        self._steps: dict[torch.device, Steps] = {}
 
     def __call__(self, waves: Tensor, lengths: Integers, keys: NDArray[np.uint64]) -> tuple[Tensor, Tensor]:
         _check_batch(waves, lengths, keys)
-        front_end, decided = self._front_end, self._front_end.decide(lengths, keys)
+        front_end, decided, device = self._front_end, self._front_end.decide(lengths, keys), waves.device
         width = int(decided.frames.max()) // front_end.stack
         if width == 0:
             nothing = waves.new_zeros((len(waves), 0, front_end.width), dtype=torch.float32)
             return nothing, waves.new_zeros(len(waves), dtype=torch.int64)
-        features, stacked = self._steps(waves.detach(), lengths, decided)
+        if device not in self._steps:
+            fused = _fused_class(device)
+            self._steps[device] = (fused or PlainFrontEnd)(front_end, self._ratios)
+        with torch.cuda.device_of(waves):  # Triton launches on the current one
+            features, stacked = self._steps[device](waves.detach(), lengths, decided)
         if front_end.stack > 1:
             features = ops.zero_beyond(stacked, features[:, : width * front_end.stack].reshape(len(waves), width, -1))
         return features, stacked
+
+
+@functools.cache
+def _fused_class(device: torch.device) -> Any:
+    """None where Triton's kernels cannot run. They are tried once, since compiling needs a C compiler."""
+    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < _AMPERE:
+        return None
+    try:
+        fused, plain = importlib.import_module("polyfeed.audio._fused_front_end").FusedFrontEnd, FrontEnd()
+        second, lengths = torch.zeros(1, 16000, dtype=torch.int16, device=device), np.array([16000])
+        with torch.cuda.device(device):
+            fused(plain, {})(second, lengths, plain.decide(lengths, np.zeros(1, np.uint64)))
+    except Exception as error:  # Triton's failures have no common class
+        logger.warning("Triton does not work here, so the device front end uses slower, plain torch: %r", error)
+        return None
+    return fused
 
 
 def _check_batch(waves: Tensor, lengths: Integers, keys: NDArray[np.uint64]) -> None:

@@ -15,7 +15,7 @@ from polyfeed.audio._cmvn import LEAST_VARIANCE, GlobalCmvn, UtteranceCmvn
 from polyfeed.audio._fbank_options import EPSILON, FbankOptions
 from polyfeed.audio._speed import impulse_response, reach_of
 
-_MOST_OUTPUTS_PER_BLOCK = 128
+MOST_OUTPUTS_PER_BLOCK = 128
 _SIZES_PER_OCTAVE = 8
 
 
@@ -47,7 +47,7 @@ def _exact_product(left: Tensor, right: Tensor) -> Tensor:
 
 def speed_matrix(ratio: Fraction) -> NDArray[np.float32]:
     """(inputs, outputs): the filter for one block of outputs, whose inputs start ``reach_of(ratio)`` early."""
-    outputs = _MOST_OUTPUTS_PER_BLOCK // ratio.denominator * ratio.denominator
+    outputs = MOST_OUTPUTS_PER_BLOCK // ratio.denominator * ratio.denominator
     inputs = np.arange(-reach_of(ratio), int(outputs * ratio) + reach_of(ratio) + 1)
     centres = np.arange(outputs) * ratio.numerator / ratio.denominator
     return impulse_response(inputs[:, None] - centres, float(ratio)).astype(np.float32)
@@ -76,7 +76,7 @@ def fbank_width(options: FbankOptions, frames: int) -> int:
     return (frames - 1) * options.hop + options.fft_size
 
 
-def _planned_count(frames: int) -> int:
+def planned_count(frames: int) -> int:
     """cuFFT makes a plan for every new number of frames, so that number is rounded up to one of a few."""
     return frames + -frames % max((1 << frames.bit_length()) // (2 * _SIZES_PER_OCTAVE), 1)
 
@@ -93,7 +93,7 @@ def fbanks(waves: Tensor, options: FbankOptions, window: Tensor, filters: Tensor
     means = (sums.unfold(1, size // piece, hop // piece)[:, :frames].sum(dim=2, keepdim=True) / size).float()
 
     count = clips * frames
-    shaped = waves.new_empty(_planned_count(count), options.fft_size)
+    shaped = waves.new_empty(planned_count(count), options.fft_size)
     shaped[count:].zero_()
     torch.sub(emphasised, torch.sub(means, means, alpha=emphasis), out=shaped[:count].view_as(emphasised))
     squares = torch.view_as_real(torch.fft.rfft(shaped.mul_(window))).square_().flatten(1)

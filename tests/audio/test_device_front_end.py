@@ -1,4 +1,6 @@
-"""The device front end against the workers' path, on the CPU and, where there is one, on a GPU."""
+"""The device front end against the workers' path, in plain torch and in Triton, on the CPU and on any GPU."""
+
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from support import noise, torchaudio_fbank
 
 from polyfeed import audio
+from polyfeed.audio import _device_front_end
 from polyfeed.audio._cmvn import GlobalCmvn
 from polyfeed.audio._config import read_feature_config
 from polyfeed.audio._front_end import FrontEnd
@@ -18,6 +21,22 @@ SPEEDS = (0.9, 1.0, 1.1)
 AUGMENT = (
     "specaugment: {time_warp_W: 5, freq_mask_N: 2, freq_mask_F: 27, time_mask_N: 2, time_mask_T: 40, time_mask_p: 1"
 )
+
+
+ON_A_GPU = [pytest.param(way, marks=pytest.mark.gpu) for way in ("cuda plain", "cuda triton")]
+
+
+@pytest.fixture(scope="module", params=["cpu plain", "cpu triton", *ON_A_GPU])
+def device(request):
+    place, steps = request.param.split()
+    fused = None
+    if steps == "triton":
+        if place == "cpu" and torch.cuda.is_available():
+            pytest.skip("Triton is not interpreted where it can be compiled")
+        pytest.importorskip("triton")
+        from polyfeed.audio._fused_front_end import FusedFrontEnd as fused
+    with mock.patch.object(_device_front_end, "_fused_class", lambda device: None if device.type == "meta" else fused):
+        yield place
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +68,8 @@ def compare(module, front_end, waves, keys, device, padding=0, extra=0, mean=1e-
 @pytest.mark.parametrize("split", ["train", "valid"])
 def test_real_speech_gets_the_workers_decisions_and_values(shared, configs, device, config, stack, split):
     waves = [audio.load(path) for path in sorted((shared / "data/english/audio").iterdir())[::12]]
+    if device == "cpu" and _device_front_end._fused_class(torch.device(device)):
+        waves = [wave[: len(wave) // 10] for wave in waves]  # the interpreter is slow
     path, training = config and configs / config, split == "train"
     module = audio.DeviceFrontEnd(path, speeds=SPEEDS, stack=stack).train(training)
     front_end = FrontEnd(16000, read_feature_config(path, split), SPEEDS if training else (1.0,), stack)

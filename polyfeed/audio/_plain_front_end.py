@@ -1,4 +1,4 @@
-"""The steps of the front end in order, for one padded batch."""
+"""A batch's way through plain torch, which works on any device."""
 
 from fractions import Fraction
 from typing import Any
@@ -15,7 +15,7 @@ from polyfeed.audio._transport import Tables, uploaded
 from polyfeed.audio._wave import FULL_SCALE
 
 
-class DeviceSteps:
+class PlainFrontEnd:
     def __init__(self, front_end: FrontEnd, ratios: dict[float, Fraction]) -> None:
         self._front_end, self._ratios = front_end, ratios
         arrays: dict[Any, Any] = {speed: ops.speed_matrix(ratio) for speed, ratio in ratios.items()}
