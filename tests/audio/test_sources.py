@@ -94,10 +94,8 @@ def test_a_tag_that_is_not_utf_8_does_not_keep_pyav_from_the_audio(tmp_path):
     samples = (TONES[:8000, 0] * 32768).astype(np.int16)
     with av.open(str(path := tmp_path / "tagged.m4a"), "w") as container:
         container.metadata["title"] = "cafe noir"
-        stream, frame = (
-            container.add_stream("alac", 16000, layout="mono"),
-            av.AudioFrame.from_ndarray(samples[None], "s16", "mono"),
-        )
+        stream = container.add_stream("alac", 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
         frame.sample_rate = 16000
         container.mux([*stream.encode(frame), *stream.encode()])
     before, after = path.read_bytes().split(b"cafe")
