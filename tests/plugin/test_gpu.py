@@ -5,9 +5,10 @@ import sys
 
 import pytest
 import torch
-from support import PLUGIN, ROOT, assert_same, logged, run, train
+from support import PLUGIN, ROOT, assert_same, logged, run, train, write_rows
 
 from polyfeed.audio.device.module import _fused_class
+from polyfeed.manifest import open_manifest
 
 pytestmark = pytest.mark.gpu
 
@@ -52,3 +53,19 @@ def test_the_other_modalities_train_in_half_precision(tmp_path, recipe, last_lin
     output = run(ROOT / f"examples/{recipe}/run.sh", tmp_path, TRAIN_FLAGS=brief, PHRASES="100", DECODE_FLAGS="--fp16")
     losses = [float(loss) for loss in re.findall(r"\| train_inner \|.* loss=([^,]+),", output)]
     assert "gb_free" in output and losses[-1] < losses[0] and re.search(last_line, output.splitlines()[-1])
+
+
+def test_the_waveform_recipes_train_in_half_precision(tmp_path):
+    """HuBERT's makes its second labels on the GPU too."""
+    data = tmp_path / "data"
+    data.mkdir()
+    for name, count in (("train", 200), ("test", 20)):
+        rows = open_manifest(ROOT / f"examples/demo/corpus/{name}.tsv")[:count]
+        cells = [(row.id, row.audio, row.text, number % 20) for number, row in enumerate(rows)]
+        write_rows(data / f"{name}.tsv", [("id", "path", "text", "speaker"), *cells])
+    brief = "--max-update 40 --warmup-updates 5 --fp16 --fp16-init-scale 1 --num-workers 2 --log-interval 10"
+    for recipe, given in (("wav2vec2", data / "train.tsv"), ("hubert", data)):
+        output = run(ROOT / f"examples/{recipe}/run.sh", given, tmp_path / recipe, TRAIN_FLAGS=brief)
+        losses = [float(loss) for loss in re.findall(r"\| train_inner \|.*? loss=([^,]+),", output)]
+        assert "gb_free" in output and losses[3] < losses[0]
+    assert re.fullmatch(r"WER \d+\.\d%", output.splitlines()[-1])
