@@ -16,7 +16,7 @@ SYNC = re.compile(rb"\xff(?=[\xe0-\xff])")
 _HEADER, _LONGEST_FRAME = 7, 1 << 13  # bytes
 _WALKED_AT_ONCE, _SEARCHED = 1 << 20, 1 << 16  # bytes
 _SURE_RUN = 3  # frames; so many in a row are no accident
-_DECODED_AT_ONCE = 64  # frames
+_DECODED_AT_ONCE = 16  # frames
 _DECODER_DELAY = 529  # samples
 _RESERVOIR = 511  # the most bytes that an MP3 frame borrows from those before it
 _MOST_OVERHEAD = 38  # bytes of a frame that lend nothing
@@ -239,10 +239,11 @@ class Mpeg:
             for frame in self._decoded(decoder, index, index + frames):
                 queue.write(frame)
             block = queue.read()
-            if block is None or block.samples != frames * self._per_frame:
+            if block is None or (block.samples, len(block.planes)) != (frames * self._per_frame, self.channels):
                 raise damage_at(int(self._starts[index]), "a frame near there cannot be decoded")
             place = (index - begin) * self._per_frame
-            samples[:, place : place + block.samples] = block.to_ndarray()
+            for channel, plane in zip(samples, block.planes, strict=True):  # to_ndarray would copy once more
+                channel[place : place + block.samples] = np.frombuffer(plane, np.float32, block.samples)
         return samples[:, start - begin * self._per_frame : end - begin * self._per_frame].T
 
     def _run_up(self, index: int) -> int:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from polyfeed.audio.decoding import chunks, containers, mpeg
 from polyfeed.audio.decoding.flac_stream import open_flac
-from polyfeed.audio.decoding.ogg import open_ogg
+from polyfeed.audio.decoding.ogg.opening import open_ogg
 from polyfeed.audio.decoding.recording import Found, Recording, damage_at
 from polyfeed.audio.decoding.sndfile import Sndfile
 from polyfeed.audio.decoding.source import Source

@@ -21,6 +21,7 @@ class Sndfile:
         self._file = file = soundfile.SoundFile(os.dup(source.descriptor) if source.whole_file else self._content)
         self.rate, self.channels, self.lossy = file.samplerate, file.channels, file.format == "OGG"
         self.frames = None if self.lossy else file.frames  # Ogg's time stamps can promise more than was encoded
+        self.stated_frames: int = file.frames
         self._last_seek = max(file.frames - linear_end, 0) if file.seekable() else 0
         self.stores_floats, self.used = file.subtype in ("FLOAT", "DOUBLE"), range(0)
 
