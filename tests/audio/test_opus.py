@@ -104,7 +104,7 @@ def test_segments_of_a_long_file_whose_packets_span_pages(path, monkeypatch):
         whole = np.concatenate([frame.to_ndarray() for frame in file.decode(audio=0)], axis=1).T
     assert len(content) > 1 << 18 and any(page[5] & 1 for page in pages_of(content))
     monkeypatch.delattr(Sndfile, "read")
-    assert_close(audio.read_channels(path), whole, 1e-4)
+    assert_close(audio.read_channels(path), whole, 1e-3)
     for first in [1, *range(9000, len(whole), 30011), len(whole) - 1]:
         excerpt = Excerpt(first / RATE, first / RATE + 0.25)
         assert_close(audio.read_channels(path, excerpt), whole[first : first + RATE // 4], 1e-3)

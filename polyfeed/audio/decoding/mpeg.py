@@ -238,7 +238,7 @@ class Mpeg:
             frames = min(_DECODED_AT_ONCE, stop - index)
             for frame in self._decoded(decoder, index, index + frames):
                 queue.write(frame)
-            block = queue.read()
+            block: Any = queue.read()
             if block is None or (block.samples, len(block.planes)) != (frames * self._per_frame, self.channels):
                 raise damage_at(int(self._starts[index]), "a frame near there cannot be decoded")
             place = (index - begin) * self._per_frame

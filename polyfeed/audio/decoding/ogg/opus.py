@@ -130,7 +130,7 @@ class Opus:
     def _decoded(self, packets: Sequence[bytes], count: int) -> NDArray[np.float32]:
         import av
 
-        decoder = av.CodecContext.create("libopus", "r")
+        decoder: Any = av.CodecContext.create("libopus", "r")
         # libopus's own defaults, which FFmpeg changes.
         decoder.options = {"request_sample_fmt": "flt", "apply_phase_inv": str(self.channels - 1)}
         decoder.extradata, samples, place = self._head, np.empty(count * self.channels, np.float32), 0
