@@ -143,6 +143,7 @@ def test_doctor_and_the_demo_which_the_script_then_resumes(installed, tmp_path):
     assert report["polyfeed"].endswith(f" in {installed.site}/polyfeed")
     assert report["plugin"] == f"loads from {installed.site}/fairseq_user_dir"
     assert report["kernel"].endswith("agrees with NumPy's")
+    assert re.match(r"Triton \d|plain torch: \S", report["device front end"])
     is_main = Path(find_spec("fairseq").origin).with_name("models").joinpath("multires_hubert").is_dir()
     assert ("git main" if is_main else "the release") in report["fairseq"]
     needed = len(REPAIRS) - (not is_main)  # one is for a module that only main has

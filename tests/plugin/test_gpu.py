@@ -8,15 +8,17 @@ import torch
 from support import PLUGIN, ROOT, assert_same, logged, run, train, write_rows
 
 from polyfeed.audio.device.module import _fused_class
+from polyfeed.cli.support.probes import probes
 from polyfeed.manifest import open_manifest
 
 pytestmark = pytest.mark.gpu
 
 
 def test_triton_is_used_and_without_it_plain_torch_says_so(monkeypatch, caplog):
-    assert _fused_class(torch.device("cuda:0")) is not None
+    assert _fused_class(torch.device("cuda:0")) is not None and probes()["device front end"]().text.startswith("Triton")
     monkeypatch.setitem(sys.modules, "polyfeed.audio.device.fused", None)
     assert _fused_class.__wrapped__(torch.device("cuda:0")) is None and "Triton does not work" in caplog.text
+    assert probes()["device front end"]().text.startswith("plain torch: ModuleNotFoundError")
 
 
 def test_the_plain_loop_runs_under_nccl(corpus, tmp_path):

@@ -25,6 +25,8 @@ logger = logging.getLogger("polyfeed")
 
 Steps = Callable[[Tensor, Integers, Decisions], tuple[Tensor, Tensor]]
 _AMPERE = (8, 0)  # the first GPUs with TF32
+_FUSED = "polyfeed.audio.device.fused"  # imported by name, since it needs Triton
+_OTHER_DEVICE = "Triton's kernels need an NVIDIA GPU from Ampere on"
 
 
 class DeviceFrontEnd(nn.Module):
@@ -110,18 +112,26 @@ class BatchedFrontEnd:
 
 @functools.cache
 def _fused_class(device: torch.device) -> Any:
-    """None where Triton's kernels cannot run. They are tried once, since compiling needs a C compiler."""
+    """None where Triton's kernels cannot run."""
+    if (obstacle := obstacle_to_triton(device)) is None:
+        return importlib.import_module(_FUSED).FusedFrontEnd
+    if obstacle != _OTHER_DEVICE:
+        logger.warning("Triton does not work here, so the device front end uses slower, plain torch: %s", obstacle)
+    return None
+
+
+def obstacle_to_triton(device: torch.device) -> str | None:
+    """Why plain torch would make the features there. The kernels are tried, since compiling needs a C compiler."""
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < _AMPERE:
-        return None
+        return _OTHER_DEVICE
     try:
-        fused, plain = importlib.import_module("polyfeed.audio.device.fused").FusedFrontEnd, FrontEnd()
+        fused, plain = importlib.import_module(_FUSED).FusedFrontEnd, FrontEnd()
         second, lengths = torch.zeros(1, 16000, dtype=torch.int16, device=device), np.array([16000])
         with torch.cuda.device(device):
             fused(plain, {})(second, lengths, plain.decide(lengths, np.zeros(1, np.uint64)))
     except Exception as error:  # Triton's failures have no common class
-        logger.warning("Triton does not work here, so the device front end uses slower, plain torch: %r", error)
-        return None
-    return fused
+        return repr(error)
+    return None
 
 
 def _check_batch(waves: Tensor, lengths: Integers, keys: NDArray[np.uint64]) -> None:

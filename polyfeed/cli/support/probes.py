@@ -47,7 +47,7 @@ def probes() -> dict[str, Callable[[], Finding]]:
     found: dict[str, Callable[[], Finding]] = {"Python": _python, "polyfeed": _polyfeed}
     found |= libraries(installation.requirements())
     found |= {extra: functools.partial(_extra, extra) for extra in _EXTRAS if installation.requirements(extra)}
-    found |= {"GPU": _gpu, "libsndfile": _libsndfile}
+    found |= {"GPU": _gpu, "device front end": _device_front_end, "libsndfile": _libsndfile}
     found |= {"kernel": _kernel, "kernel cache": _kernel_cache, "index cache": _index_cache}
     if find_spec("fairseq") is None:
         return found | {"fairseq": _absent_fairseq}
@@ -121,6 +121,15 @@ def _gpu() -> Finding:
     names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     cards = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
     return Finding(f"{cards or 'none found'}; torch is built for {toolkit}")
+
+
+def _device_front_end() -> Finding:
+    import torch
+
+    from polyfeed.audio.device import obstacle_to_triton
+
+    obstacle = obstacle_to_triton(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
+    return Finding(f"plain torch: {obstacle}" if obstacle else f"Triton {import_module('triton').__version__}")
 
 
 def _libsndfile() -> Finding:
