@@ -31,7 +31,7 @@ class EpochIterator(EpochBatchIterating):
         self.loader, self.epoch, self._for_trainer = loader, epoch, for_trainer
         self.after_last_batch: Callable[[], None] | None = None  # called once the caller is done with that
         if loader.mixture.training:
-            loader.position = (epoch, 0)
+            loader.start_at(epoch)
         self._running: CountingIterator | None = None
         self._rounds = 0  # the steps that the running iterator started with
         self._done_before = 0  # steps of this epoch that were done before a resume

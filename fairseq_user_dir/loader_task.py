@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -17,11 +17,24 @@ from omegaconf import II
 
 from fairseq_user_dir import options, stand_ins
 from fairseq_user_dir.iterator import EpochIterator
+from fairseq_user_dir.rehearsal import rehearse
 from fairseq_user_dir.run_config import RunConfig
 from fairseq_user_dir.validation import check_validation_rows
 from polyfeed import rng
+from polyfeed.common import flag, require_flag
 from polyfeed.errors import DataError
-from polyfeed.loading import Batch, Mixture, Tally, WindowedStream, is_tallied, open_loader, shares
+from polyfeed.loading import (
+    QUADRATIC_HELP,
+    TARGET_TOKENS_HELP,
+    Batch,
+    Loader,
+    Mixture,
+    Tally,
+    WindowedStream,
+    is_tallied,
+    open_loader,
+    shares,
+)
 
 __all__ = ["LoaderConfig", "LoaderTask"]
 
@@ -54,6 +67,9 @@ class LoaderConfig(FairseqDataclass):
 
     train_subset: str = II("dataset.train_subset")
     update_ordered_indices_seed: bool = II("dataset.update_ordered_indices_seed")
+    max_target_tokens: int = flag(0, TARGET_TOKENS_HELP)
+    quadratic_length: int = flag(0, QUADRATIC_HELP)
+    try_costliest_first: bool = flag(False, "before any update, see that the costliest batches fit in memory")
 
 
 def dtype_of(model: torch.nn.Module) -> torch.dtype:
@@ -69,6 +85,8 @@ class LoaderTask(FairseqTask):
     """The base of polyfeed's tasks. Define :meth:`open_split` to get bucketing, mixing, ranks and exact resume."""
 
     refused_options = options.REFUSED
+    _criterion: Any = None
+    _loader_to_rehearse: Loader | None = None
 
     def __init__(self, cfg: LoaderConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
@@ -93,6 +111,17 @@ class LoaderTask(FairseqTask):
             if not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0:
                 self.check_start(self.run_config.starting_checkpoint())
         return super().build_model(cfg, from_checkpoint)
+
+    def build_criterion(self, *args: Any, **kwargs: Any) -> Any:
+        self._criterion = super().build_criterion(*args, **kwargs)
+        return self._criterion
+
+    def begin_epoch(self, epoch: int, model: Any) -> None:
+        """Only now is the position of a resumed run known, with the model on its device and the optimiser built."""
+        super().begin_epoch(epoch, model)
+        loader, self._loader_to_rehearse = self._loader_to_rehearse, None
+        if loader is not None:
+            rehearse(loader, model, self._criterion, partial(self.finish, dtype=dtype_of(model)), self.run_config)
 
     def check_start(self, checkpoint: str | None) -> None:
         """fairseq itself would train from scratch if the checkpoint to start from were missing."""
@@ -207,6 +236,9 @@ class LoaderTask(FairseqTask):
             max_tokens=max_tokens,
             batch_size=max_sentences,
             size_multiple=required_batch_size_multiple,
+            max_target_tokens=self._limit("max_target_tokens"),
+            quadratic_length=self._limit("quadratic_length"),
+            grouped=bool(ordering.get("grouped_shuffling")),
             seed=seed,
             rank=shard_id,
             world_size=num_shards,
@@ -216,6 +248,18 @@ class LoaderTask(FairseqTask):
         if dataset.mixture.training:
             check_validation_rows(self.run_config, self._mixture_to_validate)
             self._tally = loader.tally
+            self._loader_to_rehearse = loader if self._tries_costliest_first() else None
         iterator = EpochIterator(loader, max(epoch, 1), for_trainer)
         self.dataset_to_epoch_iter[dataset] = (settings, iterator)
         return iterator
+
+    def _limit(self, name: str) -> int | None:
+        value = getattr(self.cfg, name, 0)  # an older checkpoint's config lacks it
+        require_flag(self.cfg, name, value >= 0, "at least 0")
+        return value or None
+
+    def _tries_costliest_first(self) -> bool:
+        asked = getattr(self.cfg, "try_costliest_first", False)
+        if asked and self.run_config.get("distributed_training.ddp_backend") == "fully_sharded":
+            raise options.refusal("task.try_costliest_first", "a fully sharded model cannot be run apart from training")
+        return asked

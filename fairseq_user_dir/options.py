@@ -21,6 +21,7 @@ WORKING = {
         num_workers data_buffer_size max_tokens batch_size required_batch_size_multiple max_tokens_valid
         batch_size_valid train_subset valid_subset gen_subset ignore_unused_valid_subsets disable_validation
         validate_interval validate_interval_updates validate_after_updates fixed_validation_seed max_valid_steps
+        grouped_shuffling
     """,
     "checkpoint": """
         save_dir checkpoint_suffix restore_file continue_once finetune_from_model load_checkpoint_on_all_dp_ranks
@@ -38,10 +39,7 @@ WORKING = {
 }
 
 WITHOUT_EFFECT = {
-    "dataset": """
-        skip_invalid_size_inputs_valid_test required_seq_len_multiple dataset_impl grouped_shuffling
-        update_epoch_batch_itr
-    """,
+    "dataset": "skip_invalid_size_inputs_valid_test required_seq_len_multiple dataset_impl update_epoch_batch_itr",
     "generation": """
         no_early_stop no_beamable_mm sacrebleu no_seed_provided eos_token decoding_format
         iter_decode_eos_penalty iter_decode_max_iter iter_decode_force_max_iter iter_decode_with_beam

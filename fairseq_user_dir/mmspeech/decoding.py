@@ -65,7 +65,7 @@ def refuse_beside(fusion: Fusion, args: Any) -> None:
 
 def source_length(inputs: dict[str, Any]) -> int:
     """Of a batch's longest row: its frames, or for text its phones."""
-    return inputs["fbank" if inputs["fbank_masks"][0] else "phone_items"].size(1)
+    return int(inputs["fbank_length" if inputs["fbank_masks"][0] else "phone_lengths"].max())
 
 
 class SpeechSearch(SequenceGenerator):

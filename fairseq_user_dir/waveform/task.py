@@ -26,6 +26,7 @@ from fairseq_user_dir.stock_task import StockTask
 from fairseq_user_dir.waveform.example_models import with_example_model
 from fairseq_user_dir.waveform.greedy_ctc import GreedyCtc
 from polyfeed.common import flag
+from polyfeed.corpus import BUCKETS_HELP
 from polyfeed.errors import DataError
 from polyfeed.loading import Mixture
 from polyfeed.waveform import (
@@ -72,6 +73,7 @@ class FinetuningConfig(LoaderConfig, AddedSettings, audio_finetuning.AudioFinetu
 @dataclass
 class HubertConfig(LoaderConfig, AddedSettings, hubert_pretraining.HubertPretrainingConfig):
     label_rates: Optional[str] = flag(None, "comma list with a rate for each of --labels, where they differ")
+    num_batch_buckets: int = flag(0, BUCKETS_HELP)
 
 
 class WaveformTask(StockTask):

@@ -1,6 +1,7 @@
 """What every other package needs: files, flags, compiling, parallel work, the cache, the bad-row budget, images."""
 
 from polyfeed.common.arrays import Booleans, Bytes, Floats, Integers
+from polyfeed.common.buckets import bucket_ends
 from polyfeed.common.budget import SkipBudget, attempt, filter_rows, name_some
 from polyfeed.common.cache import CacheEntry, Table, building, cache_folder, is_settled, remembered, stamp_of
 from polyfeed.common.csv import BAD_QUOTING, split_csv

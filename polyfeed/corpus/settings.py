@@ -14,6 +14,8 @@ from polyfeed.errors import DataError
 from polyfeed.manifest import FIELDS, Manifest, Request, is_option, open_request
 
 MAX_MEASURED_ROWS = 100_000
+STATED_MARGIN = 0.07  # seconds that a bucket leaves spare for a clip that is longer than its manifest states
+BUCKETS_HELP = "pad each stream's batches to this many shapes, such as 32 (default: to their longest rows)"
 
 
 @dataclass

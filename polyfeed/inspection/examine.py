@@ -50,6 +50,11 @@ class Verdict:
     def add(self, kind: str, cause: str) -> None:
         self.remarks.append((kind, cause))
 
+    def drop(self, cause: str) -> None:
+        """A row is counted as left out once, whatever the number of causes."""
+        if "dropped" not in dict(self.remarks):
+            self.add("dropped", cause)
+
     @property
     def usable(self) -> bool:
         return all(kind != FAULT for kind, _ in self.remarks)
@@ -63,7 +68,7 @@ class Examiner:
     ) -> None:
         self.stream, self.front_end = stream, run.front_end("train" if training else "valid")
         self._run, self._training, self.speller, self._labels = run, training, speller, labels
-        self._max_tokens = run.trainer.max_tokens if training else None
+        self._limits = run.trainer.limits if training and run.trainer.has_limits else None
         # The frames that a row takes up in a batch.
         self.padded = Collater(run.settings.completed()).padded_length if run.is_masked_audio else int
 
@@ -103,14 +108,17 @@ class Examiner:
         if counts["unknown_phones"] or counts["unknown_tokens"]:
             shares = [f"{counts[f'unknown_{u}']} of {counts[u]} {u}" for u in ("phones", "tokens") if counts[u]]
             verdict.add("unknown_symbols", f"{' and '.join(shares)} are unknown: {' '.join(dict.fromkeys(symbols))}")
+        self._hold_to_max_targets(counts["tokens"] + 1, verdict)
         if isinstance(rule, Transcript):
             verdict.ctc_steps = rule.ctc_steps(spelling)
         else:
             self._hold_to_max_tokens(len(spelling.phones), "phones", verdict)
 
     def _codes(self, row: Row, verdict: Verdict) -> None:
-        if Codes(self._run.settings.audio_code_dict_size)(row) == [0]:
+        (codes,) = Codes(self._run.settings.audio_code_dict_size)(row)
+        if not codes:
             verdict.add("no_codes", "no codes")
+        self._hold_to_max_targets(codes + 1, verdict)
 
     def _audio(self, row: Row, verdict: Verdict) -> None:
         front_end, fastest = self.front_end, max(self.front_end.speeds)
@@ -152,6 +160,8 @@ class Examiner:
         elif samples > settings.longest_crop:
             verdict.add("cut", f"{samples} samples, over --max-sample-size {settings.longest_crop}")
         self._hold_to_max_tokens(min(samples, settings.longest_crop), "samples", verdict)
+        if rule and settings.has_transcripts:
+            self._hold_to_max_targets(rule.longest_transcript(row) + settings.autoregressive, verdict)
 
     def _recording(self, row: Row, verdict: Verdict) -> None:
         """A noise or an impulse response may be brief, loud or nearly silent."""
@@ -159,8 +169,13 @@ class Examiner:
         verdict.levels = measure_levels(first_microphone(row))
 
     def _hold_to_max_tokens(self, cost: int, unit: str, verdict: Verdict) -> None:
-        if self._max_tokens and cost > self._max_tokens and "dropped" not in dict(verdict.remarks):
-            verdict.add("dropped", f"{cost} {unit}, over --max-tokens {self._max_tokens}")
+        if (limits := self._limits) and limits.max_tokens and (counted := limits.counted(cost)) > limits.max_tokens:
+            as_counted = f", which count as {counted}" * (counted != cost)
+            verdict.drop(f"{cost} {unit}{as_counted}, over --max-tokens {limits.max_tokens}")
+
+    def _hold_to_max_targets(self, targets: int, verdict: Verdict) -> None:
+        if (limit := self._limits and self._limits.max_target_tokens) and targets > limit:
+            verdict.drop(f"{targets} targets, over --max-target-tokens {limit}")
 
 
 def _hold_to_speaking_rates(verdict: Verdict, seconds: float) -> None:

@@ -24,7 +24,7 @@ from polyfeed.common import Booleans
 from polyfeed.errors import RowError
 from polyfeed.inspection.run import Run
 from polyfeed.inspection.spelling import Speller
-from polyfeed.loading import Batch, Blend, Planner, load_rows
+from polyfeed.loading import Batch, Blend, Planner, collated, load_rows
 from polyfeed.manifest import Row
 from polyfeed.masked_audio import Crop
 from polyfeed.speech import STREAMS, Sentence, TextRule
@@ -84,17 +84,15 @@ class Replayer:
 
     def step(self, position: tuple[int, int]) -> Iterator[Replayed]:
         """Its batches in the order that the model takes them. A stream with no rows planned is left out."""
-        planned: list[tuple[Any, Any]] = list(
-            zip(
-                self._planner.of_pass(position[0]).mixture.streams, self._planner[position[0]][position[1]], strict=True
-            )
-        )
+        number, step = position
+        streams, plan = self._planner.of_pass(number).mixture.streams, self._planner[number]
+        planned = list(zip(streams, plan.with_shapes(step), strict=True))
         if self.run.is_speech:
             planned.sort(key=lambda each: STREAMS.index(each[0].name))
-        for stream, (rows, keys) in planned:
+        for stream, (rows, keys, shape) in planned:
             examples, skipped = load_rows(stream, rows, keys)
             if len(rows):
-                batch = stream.collate(list(examples.values())) if examples else {}
+                batch = collated(stream, list(examples.values()), shape) if examples else {}
                 if self.run.is_waveform and examples:
                     clips = Collater(self.run.settings).cropped(list(examples.values()))
                     examples = dict(zip(examples, clips, strict=True))

@@ -9,7 +9,7 @@ from polyfeed.common import corpus_exists, settings_in
 from polyfeed.corpus import Corpus, find_split
 from polyfeed.errors import DataError
 from polyfeed.inspection.settings import MASKED_AUDIO_TASK, SPEECH_TASK, TrainerSettings
-from polyfeed.loading import Limits, Mixture, Planner
+from polyfeed.loading import Mixture, Planner
 from polyfeed.masked_audio import EAT, MaskedAudioSettings, eat_settings, open_masked_split
 from polyfeed.speech import SpeechSettings, front_end, open_split, text_encoder
 from polyfeed.text import TextEncoder
@@ -77,8 +77,7 @@ class Run:
         trainer = self.trainer
         if not trainer.has_limits:
             raise DataError("batches depend on the run's --max-tokens or --batch-size, and neither is given")
-        limits = Limits(trainer.max_tokens, trainer.batch_size, trainer.required_batch_size_multiple)
-        return Planner.of_run(self.mixture(), limits, trainer.seed)
+        return Planner.of_run(self.mixture(), trainer.limits, trainer.seed, trainer.grouped_shuffling)
 
 
 def _settings_of(task: str, given: dict[str, Any]) -> Any:

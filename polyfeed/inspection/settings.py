@@ -1,10 +1,11 @@
-"""The flags of fairseq-train, beyond a task's own, that decide what a run reads. The defaults are fairseq's."""
+"""The flags of fairseq-train, beyond a modality's own, that decide what a run reads. The defaults are fairseq's."""
 
 import re
 from dataclasses import dataclass
 from functools import partial
 
 from polyfeed.common import flag, require_flag
+from polyfeed.loading import QUADRATIC_HELP, TARGET_TOKENS_HELP, Limits
 from polyfeed.masked_audio import EAT
 from polyfeed.waveform import WAVEFORM_TASKS
 
@@ -19,6 +20,9 @@ class TrainerSettings:
     max_tokens_valid: int | None = flag(None, "the same for validation (default: --max-tokens)")
     batch_size: int | None = flag(None, "rows in a batch", argparse_alias="--max-sentences")
     required_batch_size_multiple: int = flag(8, "in rows, for batches that --max-tokens ends")
+    max_target_tokens: int = flag(0, TARGET_TOKENS_HELP)
+    quadratic_length: int = flag(0, QUADRATIC_HELP)
+    grouped_shuffling: bool = flag(False, "the ranks get steps of like cost")
     seed: int = flag(1, "fairseq's seed")
     distributed_world_size: int = flag(1, "number of ranks; torchrun's --nproc-per-node and --nnodes give it too")
     update_freq: str = flag("1", "batches of each rank in an update; a comma list gives one for each epoch")
@@ -38,12 +42,19 @@ class TrainerSettings:
         counts = ("max_tokens", "batch_size", "required_batch_size_multiple", "distributed_world_size")
         for name in (*counts, "max_tokens_valid", "audio_mask_length"):
             require(name, getattr(self, name) is None or getattr(self, name) >= 1, "at least 1")
+        for name in ("max_target_tokens", "quadratic_length"):
+            require(name, getattr(self, name) >= 0, "at least 0")
         listed = re.fullmatch(r"[\[(]? *[1-9]\d*( *, *[1-9]\d*)*,? *[\])]?", self.update_freq, re.ASCII)
         require("update_freq", bool(listed), "a number from 1, or a comma list of them")
 
     @property
     def has_limits(self) -> bool:
         return bool(self.max_tokens or self.batch_size)
+
+    @property
+    def limits(self) -> Limits:
+        added = self.max_target_tokens or None, self.quadratic_length or None
+        return Limits(self.max_tokens, self.batch_size, self.required_batch_size_multiple, *added)
 
     @property
     def has_reference_model(self) -> bool:

@@ -25,6 +25,9 @@ def open_loader(
     training: bool,
     batch_size: int | None = 64,
     max_tokens: int | None = None,
+    max_target_tokens: int | None = None,
+    quadratic_length: int | None = None,
+    grouped: bool = False,
     seed: int = 3407,
     rank: int | None = None,
     world_size: int | None = None,
@@ -34,7 +37,8 @@ def open_loader(
 
     Each ``for`` loop over the result is one epoch, and ``state_dict`` and ``load_state_dict`` resume within one.
     Evaluation augments nothing, and under ``settings.valid_fold`` reads that fold; training reads the others.
-    The ranks are those of ``torch.distributed``, unless given.
+    The ranks are those of ``torch.distributed``, unless given. The limits and ``grouped`` are those of
+    ``polyfeed.loading.open_loader``.
 
     A batch holds ``id`` (B), ``features`` (B, T, C), ``lengths`` (B), ``input_ids`` and ``labels`` (B, L).
     """
@@ -42,5 +46,6 @@ def open_loader(
         rank, world_size = 0, 1
     rank, world_size = ranks_of(rank, world_size)
     mixture = open_split(path, settings or LandmarkSettings(), training=training, held_out=not training)
-    planner = Planner(mixture, Limits(max_tokens, batch_size), seed)
+    limits = Limits(max_tokens, batch_size, 1, max_target_tokens, quadratic_length)
+    planner = Planner(mixture, limits, seed, grouped)
     return Loader(planner, rank=rank, world_size=world_size, num_workers=num_workers)

@@ -18,7 +18,7 @@ from polyfeed.landmarks.features import MIN_FRAMES, feature_width, write_feature
 from polyfeed.landmarks.files.clips import Clip
 from polyfeed.landmarks.points import POINTS
 from polyfeed.landmarks.settings import LandmarkSettings
-from polyfeed.loading import Batch, Keys, Rows, Stream, pad_right
+from polyfeed.loading import TARGET, Batch, Keys, Rows, Stream, pad_right
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,12 @@ class LandmarkStream(Stream):
     def largest_costs(self, rows: Rows) -> Integers:
         frames = self._frame_counts[rows] + (self._frame_counts.max() if self.settings.concat else 0)
         return self._padded((frames * (RATE[1] if self.settings.resample else 1)).astype(np.int64))
+
+    def label_lengths(self, rows: Rows) -> dict[str, Integers]:
+        """With the start and the end, and under --concat with a space and the longest partner."""
+        phrases = np.array([len(clip.phrase) for clip in self.clips])
+        widths = 2 + phrases[rows] + (1 + phrases.max() if self.settings.concat else 0)
+        return {TARGET: np.maximum(widths, self._fixed_target_width)}
 
     def load(self, row: int, key: int) -> tuple[int, int]:
         """Only passes the row and key on: ``collate`` does the work, since it can draw for a whole batch at once.

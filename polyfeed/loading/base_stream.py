@@ -10,17 +10,26 @@ from numpy.typing import ArrayLike
 
 from polyfeed.common import Integers
 from polyfeed.errors import DataError
-from polyfeed.loading.stream import Batch, Rows, Stream
+from polyfeed.loading.stream import TARGET, Batch, Rows, Stream
 
 
 class BaseStream(Stream, ABC):
     """A stream of rows whose ``lengths`` along the padded axis are known beforehand. ``max_tokens`` counts those.
 
     ``name`` goes into every key. ``source`` names the data in messages. A saved position is refused where the lengths
-    or the ``identity``, such as a hash of the content, have changed.
+    or the ``identity``, such as a hash of the content, have changed. ``target_lengths``, one for each row, are what
+    ``max_target_tokens`` counts.
     """
 
-    def __init__(self, name: str, lengths: ArrayLike, *, source: str | None = None, identity: str = "") -> None:
+    def __init__(
+        self,
+        name: str,
+        lengths: ArrayLike,
+        *,
+        source: str | None = None,
+        identity: str = "",
+        target_lengths: ArrayLike | None = None,
+    ) -> None:
         self.name, self.source = name, source or name
         given = np.asarray(lengths)
         if given.size == 0:
@@ -31,7 +40,14 @@ class BaseStream(Stream, ABC):
             raise DataError(f"{self.source}: row {given.argmin()}, counted from 0, has a length of {given.min()}")
         self._lengths = given.astype("<i8")
         self.rows: Rows = np.arange(len(given))
-        self.fingerprint = xxhash.xxh3_64_hexdigest(self._lengths.tobytes() + identity.encode())
+        self._label_lengths: dict[str, Integers] = {}
+        if target_lengths is not None:
+            targets = np.asarray(target_lengths)
+            if targets.shape != given.shape or targets.dtype.kind not in "iu" or targets.min() < 0:
+                raise ValueError(f"target_lengths must be {len(given)} integers from 0, not {targets!r:.200}")
+            self._label_lengths[TARGET] = targets.astype("<i8")
+        sizes = b"".join(each.tobytes() for each in (self._lengths, *self._label_lengths.values()))
+        self.fingerprint = xxhash.xxh3_64_hexdigest(sizes + identity.encode())
 
     @abstractmethod
     def load(self, row: int, key: int) -> Any:
@@ -43,3 +59,6 @@ class BaseStream(Stream, ABC):
 
     def largest_costs(self, rows: Rows) -> Integers:
         return self._lengths[rows]
+
+    def label_lengths(self, rows: Rows) -> dict[str, Integers]:
+        return {name: lengths[rows] for name, lengths in self._label_lengths.items()}

@@ -1,17 +1,18 @@
 """Several corpora as one stream."""
 
 import bisect
+import functools
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from polyfeed.common import Booleans, Integers
-from polyfeed.loading.stream import Batch, Keys, Rows, Stream
+from polyfeed.loading.stream import Batch, Keys, Rows, Shape, Stream, label_lengths
 
 _MOST_ROUNDED_UP = 16  # parts; more would make the first pass notably longer
 
@@ -61,6 +62,16 @@ class Blend(Stream):
     def largest_costs(self, rows: Rows) -> Integers:
         return self._of_each_part(rows, lambda part, own, _: part.largest_costs(own))
 
+    def with_margin(self, costs: Integers) -> Integers:
+        return functools.reduce(np.maximum, (part.with_margin(costs) for part in self.parts))
+
+    def label_lengths(self, rows: Rows) -> dict[str, Integers]:
+        found: dict[str, Integers] = {}
+        for part, own, chosen in self._by_part(rows):
+            for name, lengths in label_lengths(part, own).items():
+                found.setdefault(name, np.zeros(len(rows), np.int64))[chosen] = lengths
+        return found
+
     def load(self, row: int, key: int) -> Any:
         part, own = self.locate(row)
         return part.load(own, key)
@@ -73,9 +84,18 @@ class Blend(Stream):
     def collate(self, examples: Sequence[Any]) -> Batch:
         return self.parts[0].collate(examples)
 
+    def collate_to(self, examples: Sequence[Any], shape: Shape) -> Batch:
+        return self.parts[0].collate_to(examples, shape)
+
     def _of_each_part(self, rows: Rows, compute: Callable[[Stream, Rows, Booleans], Integers]) -> Integers:
-        result, places = np.zeros(len(rows), np.int64), np.searchsorted(self.starts, rows, "right") - 1
+        result = np.zeros(len(rows), np.int64)
+        for part, own, chosen in self._by_part(rows):
+            result[chosen] = compute(part, own, chosen)
+        return result
+
+    def _by_part(self, rows: Rows) -> Iterator[tuple[Stream, Rows, Booleans]]:
+        """Each part that has some of ``rows``, their numbers in it, and which they are."""
+        places = np.searchsorted(self.starts, rows, "right") - 1
         for place in np.flatnonzero(np.bincount(places)).tolist():
             chosen = places == place
-            result[chosen] = compute(self.parts[place], rows[chosen] - self.starts[place], chosen)
-        return result
+            yield self.parts[place], rows[chosen] - self.starts[place], chosen

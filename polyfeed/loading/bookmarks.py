@@ -12,7 +12,9 @@ from polyfeed.loading.windows import WindowedStream
 
 logger = logging.getLogger(__name__)
 
-STATE_VERSION = 2
+STATE_VERSION = 3
+# A position that uses nothing of version 3 is written as version 2, with only these limits.
+_LIMITS_OF_VERSION_2 = {"max_tokens", "batch_size", "size_multiple"}
 # Goes up with every release that corrects how rows or their lengths are read.
 READING_VERSION = 2
 
@@ -38,8 +40,12 @@ class Bookmarks:
 
     def save(self, position: Position) -> dict[str, Any]:
         planner, (number, step) = self._planner, position
-        state: dict[str, Any] = {"version": STATE_VERSION, "reading": READING_VERSION, "position": list(position)}
-        state |= {"plan": planner.fingerprint(), "apportioned": planner.apportioned}
+        plan = planner.fingerprint()
+        version = 2 if plan["limits"].keys() == _LIMITS_OF_VERSION_2 else STATE_VERSION
+        state: dict[str, Any] = {"version": version, "reading": READING_VERSION, "position": list(position)}
+        state |= {"plan": plan, "apportioned": planner.apportioned}
+        if planner.groups:
+            state["groups"] = {"since": planner.groups.since, "offset": planner.groups.offset(number)}
         if self._windowed:
             state["marks"] = {stream.name: stream.marks() for stream in self._windowed}
             if not step:  # nothing has been read of the pass, so its windows need not be opened
@@ -51,6 +57,8 @@ class Bookmarks:
         if state["version"] > STATE_VERSION:
             raise DataError(f"the saved position has format version {state['version']}, which needs a newer polyfeed")
         planner, saved, now = self._planner, state["plan"], self._planner.fingerprint()
+        if "groups" not in state:  # grouping can begin at any resume
+            now["limits"].pop("grouped", None)
         changed = [part for part in now if now[part] != saved[part]]
         excused = ["limits"] * between_epochs
         if (
@@ -74,6 +82,7 @@ class Bookmarks:
         if "limits" in changed and step:
             logger.warning("the batch limits have changed: the first %d steps of this pass are read again", step)
             step = 0
+        self._restore_groups(state, step)
         data = saved["data"]
         if "windows" in state:
             planner, data, warning = planner.of_pass(number), state["windows"], _TOO_MANY_TO_TELL
@@ -82,6 +91,17 @@ class Bookmarks:
             step = min(step, len(planner[number]) - 1)  # the pass may have become shorter
             logger.warning(warning, number, step)
         return number, step
+
+    def _restore_groups(self, state: dict[str, Any], step: int) -> None:
+        """``step`` is where the run goes on. Unless it goes on as it was, a group begins there."""
+        number, saved_step = state["position"]
+        if groups := state.get("groups"):
+            self._planner.regroup(groups["since"], number, groups["offset"] if step == saved_step else 0)
+            return
+        # Releases took --grouped-shuffling without effect, so their runs must end the pass in the order it began in.
+        self._planner.regroup(number + bool(step), number, -step)
+        if self._planner.groups and step:
+            logger.info("the position was saved without groups, so they begin with the next pass")
 
     def _clips_of(self, number: int) -> Clips:
         if number not in self._clips:

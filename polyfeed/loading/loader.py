@@ -14,8 +14,9 @@ import torch
 from polyfeed.errors import RowError
 from polyfeed.loading.batching import Limits
 from polyfeed.loading.bookmarks import Bookmarks
-from polyfeed.loading.plan import Planner, Position, Step
-from polyfeed.loading.stream import Batch, Mixture, Stream
+from polyfeed.loading.costs.costliest import costliest_steps
+from polyfeed.loading.plan import Planner, Position
+from polyfeed.loading.stream import Batch, Mixture, Step, Stream
 from polyfeed.loading.tally import Tally, shares
 from polyfeed.loading.windows import Background
 from polyfeed.loading.workers import Loaded, Workers, read_step
@@ -91,14 +92,30 @@ class Loader:
 
     def _prepare_windows(self, number: int) -> None:
         if self.planner.is_windowed and (self._background is None or self._background[0] != number):
-            self._background = number, Background(partial(self.planner.open_windows, number))
+            self._background = number, Background(partial(self.planner.index_windows, number))
 
     def example(self) -> Any:
         """The first sample of the current pass that is not empty, read in this process."""
         number, _ = self.planner.at_rows(self.position)
         plan, streams = self.planner[number], self.planner.of_pass(number).mixture.streams
-        samples = (self._sample(*read_step(streams, plan[step])[:2]) for step in range(len(plan)))
+        samples = (self._sample(*read_step(streams, plan.with_shapes(step))[:2]) for step in range(len(plan)))
         return next(filter(None, samples), {})
+
+    def costliest(self) -> Iterator[tuple[Any, str]]:
+        """Up to four samples that need the most memory of the current pass, each with a description.
+
+        They are the same on every rank, and are read in this process. The position and the report stay as they are.
+        """
+        number, _ = self.planner.at_rows(self.position)
+        streams = self.planner.of_pass(number).mixture.streams
+        for step, description in costliest_steps(streams, self.planner[number]):
+            if sample := self._sample(read_step(streams, step)[0], []):  # bad rows count when training meets them
+                yield sample, description
+
+    def start_at(self, number: int) -> None:
+        """Begins the run with that pass."""
+        self.position = number, 0
+        self.planner.regroup(since=1, number=number, offset=0)
 
     def report(self) -> dict[str, float]:
         """``data_wait``, ``padding`` and each ``mix_NAME`` of this rank since the last report, in percent."""
@@ -139,12 +156,12 @@ def _steps_of_rank(planner: Planner, position: Position, rounds: int, rank: int,
     """It holds no loader, so that one which is dropped in the middle of a pass ends its workers at once."""
     if not planner.mixture.training:
         plan = planner[1]
-        own = (plan[step] for step in range(rank, len(plan), ranks))
+        own = (plan.with_shapes(step) for step in range(rank, len(plan), ranks))
         yield from itertools.islice(itertools.chain(own, [[]]), rounds)
         return
     for done in range(rounds):
         position = planner.at_rows(planner.after(position, ranks if done else rank))
-        yield planner[position[0]][position[1]]
+        yield planner[position[0]].with_shapes(position[1])
 
 
 def open_loader(
@@ -153,6 +170,9 @@ def open_loader(
     max_tokens: int | None = None,
     batch_size: int | None = None,
     size_multiple: int = 1,
+    max_target_tokens: int | None = None,
+    quadratic_length: int | None = None,
+    grouped: bool = False,
     seed: int = 1,
     num_workers: int = 0,
     prefetch: int = 2,
@@ -162,11 +182,14 @@ def open_loader(
     """A loader of a mixture, or of one stream for training. The ranks are those of ``torch.distributed``, unless given.
 
     ``max_tokens`` bounds the rows of a batch times its longest row, and a batch that it ends is cut to a multiple of
-    ``size_multiple``. Each worker keeps ``prefetch`` steps ready.
+    ``size_multiple``. It counts a length n as n + n * n / ``quadratic_length``. ``max_target_tokens`` bounds the rows
+    times the longest target. ``grouped`` gives the ranks steps of like cost. Each worker keeps ``prefetch`` steps
+    ready.
     """
     mixture = data if isinstance(data, Mixture) else Mixture(data)
     rank, world_size = ranks_of(rank, world_size)
-    planner = Planner.of_run(mixture, Limits(max_tokens, batch_size, size_multiple), seed)
+    limits = Limits(max_tokens, batch_size, size_multiple, max_target_tokens, quadratic_length)
+    planner = Planner.of_run(mixture, limits, seed, grouped)
     return Loader(planner, rank=rank, world_size=world_size, num_workers=num_workers, prefetch=prefetch)
 
 

@@ -4,19 +4,37 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polyfeed.common import SkipBudget
+from polyfeed.common import Integers, SkipBudget
 from polyfeed.errors import DataError
 
 Batch = dict[str, Any]
 Rows = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 
+TARGET = "target"  # the kind of label that ``max_target_tokens`` counts
+
 _THE_STREAMS_OWN = SkipBudget()  # stands for a budget that was not given
+
+
+class Shape(NamedTuple):
+    """What a batch is padded to: a length in the unit of its costs, and a width for each kind of label."""
+
+    length: int
+    widths: Mapping[str, int]
+
+
+class PlannedBatch(NamedTuple):
+    rows: Rows
+    keys: Keys
+    shape: Shape | None  # without buckets, it is padded to its longest row
+
+
+Step = list[PlannedBatch]  # one for each stream
 
 
 class Stream:
@@ -37,12 +55,33 @@ class Stream:
         """Each row's highest cost under any key."""
         raise NotImplementedError
 
+    def with_margin(self, costs: Integers) -> Integers:
+        """The room that buckets give such rows. Where costs are as a manifest states them, a row may turn out longer."""
+        return costs
+
+    def label_lengths(self, rows: Rows) -> dict[str, Integers]:
+        """For each kind of label that a batch pads, the most that each row can have. It may be slow the first time."""
+        return {}
+
     def load(self, row: int, key: int) -> Any:
         """One example. Every draw comes from ``key``. A bad row raises ``RowError``."""
         raise NotImplementedError
 
     def collate(self, examples: Sequence[Any]) -> Batch:
         raise NotImplementedError
+
+    def collate_to(self, examples: Sequence[Any], shape: Shape) -> Batch:
+        """Pads to ``shape``, or further if an example does not fit. Only a mixture with buckets needs it."""
+        raise NotImplementedError
+
+
+def label_lengths(stream: Stream, rows: Rows) -> dict[str, Integers]:
+    """A user's stream need not extend :class:`Stream`."""
+    return stream.label_lengths(rows) if hasattr(stream, "label_lengths") else {}
+
+
+def collated(stream: Stream, examples: Sequence[Any], shape: Shape | None) -> Batch:
+    return stream.collate_to(examples, shape) if shape else stream.collate(examples)
 
 
 def only_batch(batches: Mapping[str, Batch]) -> Batch:
@@ -68,6 +107,7 @@ class Mixture:
     arrange: Callable[[Mapping[str, Batch]], Any] = _alone_or_by_name  # from each stream's batch to a sample
     budget: SkipBudget = _THE_STREAMS_OWN
     seed: int = 0  # a task's own, beside the run's
+    buckets: int = 0  # a task's --num-batch-buckets
 
     def __post_init__(self) -> None:
         if self.budget is _THE_STREAMS_OWN:

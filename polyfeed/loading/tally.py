@@ -11,11 +11,11 @@ def is_tallied(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
-def batch_counts(stream: str, costs: list[int], cut_to_shortest: bool = False) -> dict[str, float]:
+def batch_counts(stream: str, costs: list[int], cut_to_shortest: bool, padded_to: int) -> dict[str, float]:
     if cut_to_shortest:
         whole, kept = sum(costs), min(costs) * len(costs)
         return {_ROWS + stream: len(costs), f"{_PREFIX}uncropped": whole, f"{_PREFIX}cropped": whole - kept}
-    cells = max(costs) * len(costs)
+    cells = max(*costs, padded_to) * len(costs)
     return {_ROWS + stream: len(costs), f"{_PREFIX}cells": cells, f"{_PREFIX}padding": cells - sum(costs)}
 
 

@@ -11,8 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from polyfeed.common import attempt
 from polyfeed.errors import RowError
 from polyfeed.loading.mailboxes import AVAILABLE, Mailboxes, Notice
-from polyfeed.loading.plan import Step
-from polyfeed.loading.stream import Batch, Keys, Rows, Stream
+from polyfeed.loading.stream import Batch, Keys, Rows, Step, Stream, collated
 from polyfeed.loading.tally import batch_counts
 
 Loaded = tuple[dict[str, Batch], list[RowError], list[dict[str, float]]]
@@ -30,15 +29,14 @@ def load_rows(stream: Stream, rows: Rows, keys: Keys) -> tuple[dict[int, Any], l
 def read_step(streams: list[Stream], step: Step) -> Loaded:
     batches: dict[str, Batch] = {stream.name: {} for stream in streams}
     faults, counts = [], []
-    for stream, (rows, keys) in zip(streams, step, strict=False):
+    for stream, (rows, keys, shape) in zip(streams, step, strict=False):
         examples, own_faults = load_rows(stream, rows, keys)
         faults += own_faults
         if examples:
-            batches[stream.name] = stream.collate(list(examples.values()))
+            batches[stream.name] = collated(stream, list(examples.values()), shape)
             costs = stream.costs(rows, keys).tolist()
-            counts.append(
-                batch_counts(stream.name, [costs[at] for at in examples], getattr(stream, "cuts_to_shortest", False))
-            )
+            is_cut, padded_to = getattr(stream, "cuts_to_shortest", False), shape.length if shape else 0
+            counts.append(batch_counts(stream.name, [costs[at] for at in examples], is_cut, padded_to))
     return batches, faults, counts
 
 

@@ -24,7 +24,7 @@ from polyfeed.audio.device import (
 )
 from polyfeed.common import Integers
 from polyfeed.corpus import collate_extra
-from polyfeed.loading import Batch
+from polyfeed.loading import Batch, widened
 
 MIN_SPANS = 2  # as in wav2vec 2.0, so that a short clip still has something to predict
 
@@ -51,16 +51,18 @@ class Collater:
         unit = self.settings.target_length if self.patches else self.settings.cell_frames
         return frames + -frames % unit
 
-    def __call__(self, examples: Sequence[Example]) -> Batch:
+    def __call__(self, examples: Sequence[Example], least_frames: int = 0) -> Batch:
         ids: Any = np.array([example.id for example in examples])
         if self.settings.eat_layout:
             ids = torch.tensor([example.number for example in examples])
         frames = torch.tensor([example.frames for example in examples])
         keys = torch.from_numpy(np.concatenate([example.keys for example in examples]))
-        longest = self.padded_length(int(frames.max()))
+        longest = self.padded_length(max(int(frames.max()), least_frames))
         labels = {"id": ids, **collate_extra(self.settings.extra_names, [example.extra for example in examples])}
         if self.settings.device_front_end:
             waves = for_transport([example.sound for example in examples])
+            # Up to a hop of a clip's samples lies beyond its last frame.
+            waves = widened(waves, least_frames and longest * self.options.hop + self.options.window_size)
             return labels | {"audio": {"waves": waves, "frames": frames, "keys": keys, "longest": longest}}
         source = np.zeros((len(examples), longest, self.settings.num_mel_bins), np.float32)
         for row, example in zip(source, examples, strict=True):

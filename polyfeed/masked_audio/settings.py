@@ -9,7 +9,7 @@ from typing import Any, Optional
 
 from polyfeed.audio import FeatureConfig, FrontEnd
 from polyfeed.common import flag, require_flag
-from polyfeed.corpus import Corpus, ManifestSettings
+from polyfeed.corpus import BUCKETS_HELP, Corpus, ManifestSettings
 from polyfeed.manifest import Manifest, open_request
 
 # What a flag left unset is, from the recipes of wav2vec 2.0, data2vec 2.0 and EAT.
@@ -32,6 +32,7 @@ class MaskedAudioSettings(ManifestSettings):
     cell_frames: Optional[int] = flag(None, "frames that one entry of a mask covers (default: 1, or 16 for block2d)")
     cell_bins: int = flag(16, "bins that one entry of a block2d mask covers")
     device_front_end: bool = flag(False, "workers only decode, and features and masks are made on the model's device")
+    num_batch_buckets: int = flag(0, BUCKETS_HELP)
 
     mask_type: str = flag("block2d", "span or block1d, over frames; block2d, over patches")
     mask_prob: Optional[float] = flag(None, "share masked by blocks; for span, wav2vec 2.0's start probability")
@@ -68,6 +69,7 @@ class MaskedAudioSettings(ManifestSettings):
         for name in ("mask_prob", "mask_share", "mask_prob_adjust"):
             require(name, 0 <= (getattr(done, name) or 0) <= 1, "from 0 to 1")
         require("sample_rate", done.sample_rate >= 1000, "in Hz, and at least 1000")
+        require("num_batch_buckets", done.num_batch_buckets >= 0, "at least 0")
         require("norm_std", done.norm_std > 0, "positive")
         require("inverse_mask", done.inverse_mask in (0, 1), "0 or 1")
         require("target_length", done.target_length % done.cell_frames == 0, f"a multiple of {done.cell_frames} frames")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from polyfeed import rng
 from polyfeed.common import Integers, PathLike, SkipBudget
 from polyfeed.corpus import (
+    STATED_MARGIN,
     AudioLength,
     Corpus,
     RecordingStream,
@@ -21,7 +22,7 @@ from polyfeed.corpus import (
     manifests_of,
     split_corpora,
 )
-from polyfeed.loading import Mixture, Rows
+from polyfeed.loading import Batch, Mixture, Rows, Shape
 from polyfeed.manifest import Row
 from polyfeed.masked_audio.collate import Collater, Example
 from polyfeed.masked_audio.settings import MaskedAudioSettings
@@ -56,6 +57,15 @@ class MaskedAudioStream(RecordingStream):
     def largest_costs(self, rows: Rows) -> Integers:
         return self.collater.padded_length(np.minimum(self.frames(rows, 1.0), self.settings.target_length))
 
+    def with_margin(self, costs: Integers) -> Integers:
+        margin = (
+            round(STATED_MARGIN * self.settings.sample_rate / self.collater.options.hop) if self.index.stated else 0
+        )
+        return self.collater.padded_length(np.minimum(costs + margin, self.settings.target_length))
+
+    def collate_to(self, examples: Sequence[Example], shape: Shape) -> Batch:
+        return self.collater(examples, shape.length)
+
     def example(self, number: int, row: Row, key: int) -> Crop:
         return self._crop(number, row, self.sound(number, row), key)
 
@@ -78,4 +88,4 @@ def open_masked_split(settings: MaskedAudioSettings, manifests: PathLike | Seque
     request_of = partial(settings.request, fields=("id", "audio"))
     stream = blend(MaskedAudioStream.name, corpora, request_of, open_part, settings.completed(), training)
     check_extra_columns(settings.extra_names, manifests_of(stream), required=training)
-    return Mixture(stream, training=training, budget=budget)
+    return Mixture(stream, training=training, budget=budget, buckets=settings.num_batch_buckets)

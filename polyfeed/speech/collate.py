@@ -1,5 +1,6 @@
 """MMSpeech's batch layout."""
 
+import bisect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,11 @@ from polyfeed.audio import Deferred, FrontEnd
 from polyfeed.audio.device import BatchedFrontEnd, arrived, for_transport
 from polyfeed.common import Booleans, Integers
 from polyfeed.corpus import collate_extra
-from polyfeed.loading import Batch, lengths, pad_right
+from polyfeed.loading import TARGET, Batch, Shape, lengths, pad_to, widened
 from polyfeed.text import BOS, EOS, PAD
+
+PHONES = "phones"  # as a kind of label, of pairs
+_MOST_SAMPLES = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,16 @@ class Collater:
     mask_prob: float | None
     extra_columns: Sequence[str]
 
-    def __call__(self, examples: Sequence[Example]) -> Batch:
+    def __call__(self, examples: Sequence[Example], shape: Shape | None = None) -> Batch:
         """A batch as a worker sends it, for :func:`finish_on_device` to complete. Its ``constraint_masks`` is only
         (1, 1, V). With the device front end, ``fbank`` is an empty (B, T, 0), and ``audio`` holds the waves."""
-        size = len(examples)
-        fbank, fbank_length, for_the_device = _features(self.front_end, [example.fbank for example in examples])
+        size, (length, widths) = len(examples), shape or (0, {})
+        least_frames, least_phones = (0, length) if self.stream == "text" else (length, widths.get(PHONES, 0))
+        sounds = [example.fbank for example in examples]
+        fbank, fbank_length, for_the_device = _features(self.front_end, sounds, least_frames)
         phones = [example.phones for example in examples]
-        phone_items, phone_lengths = pad_right(phones, PAD), lengths(phones)
-        target, previous = _decoder_tokens([example.tokens for example in examples])
+        phone_items, phone_lengths = pad_to(least_phones, phones, PAD), lengths(phones)
+        target, previous = _decoder_tokens([example.tokens for example in examples], widths.get(TARGET, 0))
         return {
             "id": np.array([example.id for example in examples]),
             "nsentences": size,
@@ -73,9 +79,9 @@ class Collater:
         }
 
 
-def _decoder_tokens(rows: Sequence[Integers | None]) -> tuple[torch.Tensor, torch.Tensor]:
+def _decoder_tokens(rows: Sequence[Integers | None], least_width: int) -> tuple[torch.Tensor, torch.Tensor]:
     """The target, which ends with eos, and the decoder's input, which starts with bos."""
-    width = 1 + max(0 if tokens is None else len(tokens) for tokens in rows)
+    width = max(least_width, *(1 if tokens is None else 1 + len(tokens) for tokens in rows))
     target, previous = np.full((len(rows), width), PAD), np.full((len(rows), width), PAD)
     previous[:, 0] = BOS
     for number, tokens in enumerate(rows):
@@ -85,28 +91,36 @@ def _decoder_tokens(rows: Sequence[Integers | None]) -> tuple[torch.Tensor, torc
     return torch.from_numpy(target), torch.from_numpy(previous)
 
 
-def _features(front_end: FrontEnd, sounds: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor, Batch]:
-    """``fbank``, its lengths, and the entries that the device needs to make it."""
+def _features(front_end: FrontEnd, sounds: Sequence[Any], least: int) -> tuple[torch.Tensor, torch.Tensor, Batch]:
+    """``fbank`` of ``least`` frames or more, its lengths, and the entries that the device needs to make it."""
     places = [place for place, sound in enumerate(sounds) if isinstance(sound, Deferred)]
     if not places:
-        return pad_right(sounds, 0), lengths(sounds), {}
+        return pad_to(least, sounds, 0), lengths(sounds), {}
     clips = [sounds[place] for place in places]
     keys = np.array([clip.key for clip in clips], np.uint64)
     samples = np.array([len(clip.samples) for clip in clips])
     decided = front_end.decide(samples, keys)
     frames = np.array([0 if isinstance(sound, Deferred) else len(sound) for sound in sounds])
     frames[places] = decided.frames // front_end.stack
+    width = max(frames.max(), least)
     if front_end.deferred_split is not None:
+        waves = widened(for_transport([clip.samples for clip in clips]), least and _most_samples(front_end, least))
         # fairseq moves tensors to the device, and leaves arrays on the host.
-        audio = {"waves": for_transport([clip.samples for clip in clips]), "lengths": samples, "keys": keys}
-        placeholder = torch.empty(len(clips), frames.max(), 0)
+        audio = {"waves": waves, "lengths": samples, "keys": keys}
+        placeholder = torch.empty(len(clips), width, 0)
         return placeholder, torch.from_numpy(frames), {"audio": audio | {"split": front_end.deferred_split}}
-    fbank = np.empty((len(sounds), frames.max(), front_end.width), np.float32)
+    fbank = np.empty((len(sounds), width, front_end.width), np.float32)
     front_end.fill([fbank[place] for place in places], clips, decided)
     for row, sound in zip(fbank, sounds, strict=True):
         if not isinstance(sound, Deferred):  # stored features
             row[: len(sound)], row[len(sound) :] = sound, 0
     return torch.from_numpy(fbank), torch.from_numpy(frames), {}
+
+
+def _most_samples(front_end: FrontEnd, frames: int) -> int:
+    """Of a clip that has no more than these frames at some speed."""
+    fastest = max(front_end.speeds)
+    return bisect.bisect(range(_MOST_SAMPLES), frames, key=lambda samples: front_end.length(samples, fastest)) - 1
 
 
 def finish_on_device(
@@ -120,7 +134,8 @@ def finish_on_device(
     sample, fbank, allowed = dict(sample), sample["net_input"]["fbank"], sample["constraint_masks"]
     if audio := sample.pop("audio", None):
         assert front_end_of is not None
-        fbank, _ = front_end_of(audio["split"])(arrived(audio["waves"]), audio["lengths"], audio["keys"])
+        made, _ = front_end_of(audio["split"])(arrived(audio["waves"]), audio["lengths"], audio["keys"])
+        fbank = widened(made, fbank.size(1))
     return sample | {
         "net_input": sample["net_input"] | {"fbank": fbank.to(dtype)},
         "constraint_masks": None if allowed is None else allowed.expand(*sample["target"].shape, -1),

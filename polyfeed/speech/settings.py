@@ -20,7 +20,7 @@ from polyfeed.common import (
     settings_in,
     with_stored_parts,
 )
-from polyfeed.corpus import Corpus, NoiseSettings, is_corpus_list, split_corpora
+from polyfeed.corpus import BUCKETS_HELP, Corpus, NoiseSettings, is_corpus_list, split_corpora
 from polyfeed.errors import DataError
 from polyfeed.manifest import Manifest, Request, open_request
 from polyfeed.speech.moved import following_prepared, where_prepared, with_paths_followed
@@ -64,6 +64,7 @@ class SpeechSettings(NoiseSettings, TextSettings):
     n_frames_per_step: int = flag(1, "stack this many 10 ms frames into one")
     speed_factors: str = flag("0.9,1.0,1.1", "speeds that training draws from; 1.0 turns speed perturbation off")
     device_front_end: bool = flag(False, "workers only decode, and features are made on the model's device")
+    num_batch_buckets: int = flag(0, BUCKETS_HELP)
     phone_mask_prob: float = flag(0.3, "share of a text row's phones that are masked or replaced")
     audio_mask_prob: float = flag(0.7, "the model's span mask probability on audio-only batches")
     pair_mask_prob: float = flag(0.3, "the model's span mask probability on paired batches")
@@ -83,7 +84,7 @@ class SpeechSettings(NoiseSettings, TextSettings):
             require(name, bool(getattr(self, name)), "given (polyfeed prepare makes it)")
         for name in ("max_tgt_length", "n_frames_per_step"):
             require(name, getattr(self, name) >= 1, "at least 1")
-        for name in ("audio_code_dict_size", "code_dict_size", "num_bins"):
+        for name in ("audio_code_dict_size", "code_dict_size", "num_bins", "num_batch_buckets"):
             require(name, getattr(self, name) >= 0, "at least 0")
         for name in ("phone_mask_prob", "audio_mask_prob", "pair_mask_prob"):
             require(name, 0 <= getattr(self, name) <= 1, "from 0 to 1")

@@ -95,7 +95,7 @@ def open_split(settings: SpeechSettings, text: TextEncoder, split: str, augmente
     manifests = [*manifests_of(leading), *(manifest for side, _ in sides for manifest in manifests_of(side))]
     check_extra_columns(settings.extra_names, manifests, required=training and stage > 1)
     arrange = only_batch if lone else functools.partial(_in_slots, _SLOTS[stage])
-    return Mixture(leading, sides, training, arrange, budget, settings.pretrain_seed)
+    return Mixture(leading, sides, training, arrange, budget, settings.pretrain_seed, settings.num_batch_buckets)
 
 
 def _leading_stream(settings: SpeechSettings, names: list[str]) -> str:

@@ -1,6 +1,7 @@
 """The streams: text with noised phones, audio with codes, audio with its transcript, and audio to transcribe."""
 
 import logging
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +11,22 @@ import numpy as np
 from polyfeed import rng
 from polyfeed.audio import Deferred, Features, FrontEnd
 from polyfeed.common import Booleans, Integers, SkipBudget, filter_rows
-from polyfeed.corpus import AudioLength, Corpus, Index, ManifestStream, Measure, RecordingStream
+from polyfeed.corpus import (
+    STATED_MARGIN,
+    AudioLength,
+    Corpus,
+    Index,
+    LabelLengths,
+    ManifestStream,
+    Measure,
+    RecordingStream,
+)
 from polyfeed.errors import NoneLeft
-from polyfeed.loading import Keys, Rows
+from polyfeed.loading import TARGET, Batch, Keys, Rows, Shape
 from polyfeed.manifest import Manifest, Row
 from polyfeed.masks import noise_tokens
-from polyfeed.speech.code_rule import Codes
-from polyfeed.speech.collate import Collater, Example
+from polyfeed.speech.code_rule import Codes, split_codes
+from polyfeed.speech.collate import PHONES, Collater, Example
 from polyfeed.speech.rules import ONLY_TAGS, Sentence, Transcript, encoder_steps, tags_report, unknown_phones_report
 from polyfeed.speech.settings import SpeechSettings
 from polyfeed.text import BOS, EOS, UNK, TextEncoder, digest, length_unit
@@ -71,7 +81,18 @@ def _within_the_limit(rows: Rows, fit: Booleans, rule: Sentence | Transcript, co
     return rows
 
 
-class TextStream(ManifestStream):
+class _SpeechStream(ManifestStream):
+    collater: Collater
+    labels: LabelLengths | None = None
+
+    def label_lengths(self, rows: Rows) -> dict[str, Integers]:
+        return self.labels(rows) if self.labels else {}
+
+    def collate_to(self, examples: Sequence[Example], shape: Shape) -> Batch:
+        return self.collater(examples, shape)
+
+
+class TextStream(_SpeechStream):
     """Costs are in phones."""
 
     name = "text"
@@ -89,6 +110,7 @@ class TextStream(ManifestStream):
         context.report_text(path, self.index, self.rows)
         beside_speech = context.training and settings.train_stage > 1
         self.collater = context.collater(self.name, False, 0.0 if beside_speech else None)
+        self.labels = LabelLengths(manifest, [TARGET], self._count_labels, [self.name, *self.rule.settings])
 
     def largest_costs(self, rows: Rows) -> Integers:
         return self.index["phones"][rows]
@@ -106,8 +128,11 @@ class TextStream(ManifestStream):
         silence = np.zeros((PLACEHOLDER_FRAMES, self.context.front_end.width), np.float32)
         return Example(row.id, silence, phones, encoder.tokens(spelling.text), row.extra)
 
+    def _count_labels(self, row: Row) -> list[int]:
+        return [len(self.context.text.tokens(self.rule.written(row).text)) + 1]
 
-class _SoundStream(RecordingStream):
+
+class _SoundStream(RecordingStream, _SpeechStream):
     """Costs are in frames, after the speed change and stacking."""
 
     def __init__(
@@ -126,6 +151,11 @@ class _SoundStream(RecordingStream):
 
     def largest_costs(self, rows: Rows) -> Integers:
         return self.frames(rows, min(self.context.front_end.speeds))
+
+    def with_margin(self, costs: Integers) -> Integers:
+        front_end = self.context.front_end
+        frames_a_second = int(front_end.length(front_end.sample_rate, min(front_end.speeds)))
+        return costs + math.ceil(STATED_MARGIN * frames_a_second) if self.index.stated else costs
 
     def _rows_kept(self) -> Rows:
         return self.rows
@@ -147,10 +177,14 @@ class CodeStream(_SoundStream):
         if uncoded := (self.index["codes"][self.rows] == 0).sum():
             logger.warning("%s: %d of %d rows have no codes, and add no S2C loss", path, uncoded, len(self.rows))
         self.collater = context.collater(self.name, True, context.settings.audio_mask_prob)
+        self.labels = LabelLengths(self.manifest, [TARGET], self._count_labels, [self.name])
 
     def example(self, number: int, row: Row, key: int) -> Example:
         tokens = self.rule.parse(row) + self.context.text.vocabulary.first_code if row.codes else None
         return Example(row.id, self._features(number, row, key), self._no_phones(), tokens, row.extra)
+
+    def _count_labels(self, row: Row) -> list[int]:
+        return [len(split_codes(row.codes)) + 1]
 
 
 class UntranscribedStream(_SoundStream):
@@ -181,11 +215,16 @@ class PairStream(_SoundStream):
             steps = encoder_steps(self.frames(looked_at, max(context.front_end.speeds), self.measured))
             self.report(looked_at[self.measured["ctc steps"][looked_at] > steps], _INFEASIBLE)
         self.collater = context.collater(self.name, training, settings.pair_mask_prob if training else None)
+        self.labels = LabelLengths(manifest, [TARGET, PHONES], self._count_labels, [self.name, *self.rule.settings])
 
     def example(self, number: int, row: Row, key: int) -> Example:
         encoder, spelling = self.context.text, self.rule.spell(row)
         phones = encoder.phone_set.ctc_target(spelling.phones)
         return Example(row.id, self._features(number, row, key), phones, encoder.tokens(spelling.text), row.extra)
+
+    def _count_labels(self, row: Row) -> list[int]:
+        encoder, spelling = self.context.text, self.rule.spell(row)
+        return [len(encoder.tokens(spelling.text)) + 1, len(encoder.phone_set.ctc_target(spelling.phones))]
 
     def _rows_kept(self) -> Rows:
         rows, lengths = self.rows, self.index["length"]

@@ -9,7 +9,7 @@ import torch
 from polyfeed import masks, rng
 from polyfeed.audio import ConvLayers, Samples
 from polyfeed.corpus import collate_extra
-from polyfeed.loading import Batch, lengths, pad_right
+from polyfeed.loading import TARGET, Batch, Shape, lengths, pad_to
 from polyfeed.text import EOS, PAD
 from polyfeed.waveform.labels import Labels
 from polyfeed.waveform.levels import Level, write_row
@@ -22,7 +22,6 @@ class Clip(NamedTuple):
     start: int  # of those in the row's audio
     level: Level
     labels: Sequence[Labels]  # of the whole row
-    room: int  # the length of its bucket, or 0
     key: int
     extra: Mapping[str, str]
 
@@ -50,9 +49,10 @@ class Collater:
             cut.append(clip)
         return cut
 
-    def __call__(self, examples: Sequence[Clip]) -> Batch:
+    def __call__(self, examples: Sequence[Clip], shape: Shape | None = None) -> Batch:
         clips, is_hubert = self.cropped(examples), self._settings.task == HUBERT
-        width = max(max(len(clip.samples), clip.room) for clip in clips)
+        least_samples, label_widths = shape or (0, {})
+        width = max(least_samples, *(len(clip.samples) for clip in clips))
         source = np.empty((len(clips), width), np.float32)
         for place in reversed(range(len(clips))):  # those that were read last are still in the processor's cache
             write_row(clips[place].samples, *clips[place].level, source[place])
@@ -63,10 +63,16 @@ class Collater:
             inputs["precomputed_mask"] = self._block_masks(self._mask_config, clips, width)
         batch = {"id": torch.from_numpy(np.array([clip.id for clip in clips])), "net_input": inputs}
         targets = [self._targets(clips, place, width) for place in range(len(self._rates))]
+        least_labels = [
+            label_widths.get(TARGET, 0)
+            if rate == TRANSCRIPT
+            else round(least_samples * (rate / self._settings.sample_rate))
+            for rate in self._rates
+        ]
         if self._settings.autoregressive:
-            inputs["prev_output_tokens"] = pad_right([np.append(EOS, each) for each in targets[0]], PAD)
+            inputs["prev_output_tokens"] = pad_to(least_labels[0], [np.append(EOS, each) for each in targets[0]], PAD)
             targets = [[np.append(each, EOS) for each in targets[0]]]
-        sets = [_padded_targets(each) for each in targets]
+        sets = list(map(_padded_targets, targets, least_labels))
         if is_hubert and not self._settings.single_target:
             batch |= {f"{name}_list": [each[name] for each in sets] for name in sets[0]}
         elif sets:
@@ -113,5 +119,6 @@ def _padding_mask(clips: Sequence[Clip], width: int) -> torch.Tensor:
     return torch.from_numpy(mask)
 
 
-def _padded_targets(targets: Sequence[Labels]) -> Batch:
-    return {"target_lengths": lengths(targets), "ntokens": sum(map(len, targets)), "target": pad_right(targets, PAD)}
+def _padded_targets(targets: Sequence[Labels], least: int) -> Batch:
+    padded = pad_to(least, targets, PAD)
+    return {"target_lengths": lengths(targets), "ntokens": sum(map(len, targets)), "target": padded}

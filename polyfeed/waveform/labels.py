@@ -82,6 +82,11 @@ class LabelRule(AudioLength):
             encoded.append(labels)
         return encoded
 
+    def longest_transcript(self, row: Row) -> int:
+        return max(
+            len(symbols) for (_, symbols), rate in zip(self._read(row), self._rates, strict=True) if rate == TRANSCRIPT
+        )
+
     def unknown_symbols(self, row: Row) -> list[str]:
         sets = zip(self._read(row), self._ids, strict=True)
         return [symbol for (_, symbols), ids in sets for symbol in symbols if ids.get(symbol, UNK) == UNK]

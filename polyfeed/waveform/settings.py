@@ -12,7 +12,7 @@ from typing import Any, Optional
 
 from polyfeed.audio import ConvLayers, FeatureConfig, read_feature_config
 from polyfeed.common import flag, flag_name, numbers_in, require_flag, settings_in
-from polyfeed.corpus import NoiseSettings
+from polyfeed.corpus import BUCKETS_HELP, NoiseSettings
 from polyfeed.errors import DataError
 
 PRETRAINING, FINETUNING, HUBERT = WAVEFORM_TASKS = (
@@ -63,7 +63,7 @@ class WaveformSettings(AddedSettings):
     enable_padding: bool = flag(False, "pad a batch to its longest clip, and do not crop it to its shortest")
     pad_audio: bool = flag(False, "HuBERT's name for --enable-padding")
     random_crop: bool = flag(True, "as a flag, it turns random crops off: they then start with the clip")
-    num_batch_buckets: int = flag(0, "pad batches to this many lengths")
+    num_batch_buckets: int = flag(0, BUCKETS_HELP)
     labels: Any = flag(None, "suffix of the files of labels, or for HuBERT a list of them")
     label_dir: Optional[str] = flag(None, "folder of the labels and their dictionaries (default: the data's)")
     label_rate: float = flag(TRANSCRIPT, "labels in a second, or -1 for transcripts")
@@ -84,7 +84,8 @@ class WaveformSettings(AddedSettings):
             "enable_padding", not (self.enable_padding and self.task == HUBERT), "left out for HuBERT: use pad_audio"
         )
         require("num_batch_buckets", self.num_batch_buckets >= 0, "at least 0")
-        require("num_batch_buckets", self.pads or not self.num_batch_buckets, "0 without --enable-padding")
+        padding = "--pad-audio" if self.task == HUBERT else "--enable-padding"
+        require("num_batch_buckets", self.pads or not self.num_batch_buckets, f"0 without {padding}")
         name = "label_rate" if self.label_rates is None else "label_rates"
         require(name, len(self.rates) == len(self.label_names), f"a number for each of {self.label_names}")
         require(name, all(rate > 0 or rate == TRANSCRIPT for rate in self.rates), "positive, or -1 for transcripts")

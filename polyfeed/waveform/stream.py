@@ -10,11 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from polyfeed import masks, rng
+from polyfeed import rng
 from polyfeed.audio import Corruption, FeatureConfig, Samples, as_wave
 from polyfeed.common import Integers, SkipBudget
 from polyfeed.corpus import (
+    STATED_MARGIN,
     Corpus,
+    LabelLengths,
     RecordingStream,
     blend,
     check_extra_columns,
@@ -24,7 +26,7 @@ from polyfeed.corpus import (
     read_stretch_of_row,
 )
 from polyfeed.errors import DataError, NoneLeft
-from polyfeed.loading import Mixture, Rows
+from polyfeed.loading import TARGET, Batch, Mixture, Rows, Shape
 from polyfeed.manifest import Row
 from polyfeed.text import digest
 from polyfeed.waveform.collate import Clip, Collater, draw_start
@@ -65,18 +67,27 @@ class WaveformStream(RecordingStream):
         self._longest = settings.longest_crop
         self._first_id, self._unnumbered = first_id, array("q", self._leave_out().tobytes())
         self.next_id = first_id + len(self.manifest) - len(self._unnumbered)
-        self._buckets: Integers | None = None
-        if settings.num_batch_buckets:
-            self._buckets = masks.get_buckets(self.largest_costs(self.rows), settings.num_batch_buckets)
-        shaping = digest(map(str, [self.rule.fingerprint, self._longest, settings.pads, self._buckets]))
+        self._labels = LabelLengths(self.manifest, [TARGET], self._count_labels, [self.rule.fingerprint])
+        shaping = digest(map(str, [self.rule.fingerprint, self._longest, settings.pads, None]))  # as positions have it
         self.fingerprint = self.marked(f"{self.index.fingerprint(self.rows)} {shaping}")
         self.listing += f" {shaping} {settings.min_sample_size} {settings.max_keep_size} {settings.max_sample_size}"
         self._report_transcripts()
         self._load_kernels()
 
     def largest_costs(self, rows: Rows) -> Integers:
-        samples = np.minimum(self.index["samples"][rows], self._longest)
-        return samples if self._buckets is None else self._rooms(samples)
+        return np.minimum(self.index["samples"][rows], self._longest)
+
+    def with_margin(self, costs: Integers) -> Integers:
+        margin = round(STATED_MARGIN * self.rule.sample_rate) if self.index.stated else 0
+        return np.minimum(costs + margin, self._longest)
+
+    def label_lengths(self, rows: Rows) -> dict[str, Integers]:
+        """Labels of frames follow the length of the audio, so only transcripts count."""
+        settings = self.context.settings
+        return {TARGET: self._labels(rows)[TARGET] + settings.autoregressive} if settings.has_transcripts else {}
+
+    def collate_to(self, examples: Sequence[Clip], shape: Shape) -> Batch:
+        return self.collater(examples, shape)
 
     def example(self, number: int, row: Row, key: int) -> Clip:
         normalises = self.context.settings.normalize
@@ -86,10 +97,9 @@ class WaveformStream(RecordingStream):
         level = level_of(samples, normalises)
         if normalises:
             samples, start = self._crop(samples, key)
-        room = 0 if self._buckets is None else int(self._rooms(np.array(len(samples))))
         own_id = self._first_id + number - bisect.bisect(self._unnumbered, number)
         labels = self.rule.encode(row, whole) if self.context.dictionaries else ()
-        return Clip(own_id, samples, start, level, labels, room, key, row.extra)
+        return Clip(own_id, samples, start, level, labels, key, row.extra)
 
     def _read(self, number: int, row: Row, key: int, most: int) -> tuple[Samples, int, int]:
         """Up to ``most`` samples, where they start, and the length of the whole."""
@@ -122,10 +132,8 @@ class WaveformStream(RecordingStream):
             samples = context.transforms.transform_wave(as_wave(samples), key)
         return samples
 
-    def _rooms(self, samples: Integers) -> Integers:
-        """A clip that is longer than its manifest states may be beyond the last bucket."""
-        assert self._buckets is not None
-        return np.maximum(self._buckets[self._buckets[:-1].searchsorted(samples)], samples)
+    def _count_labels(self, row: Row) -> list[int]:
+        return [self.rule.longest_transcript(row)]
 
     def _leave_out(self) -> Rows:
         """Applies the limits on length. Returns the rows that fairseq's own task leaves out too."""
@@ -166,7 +174,7 @@ class WaveformStream(RecordingStream):
         silence = np.zeros(self.rule.sample_rate, np.int16)
         both_kinds: list[Samples] = [silence, as_wave(silence)]
         for samples in both_kinds:
-            self.collate([Clip(0, samples, 0, level_of(samples, True), labels, 0, 0, {})])
+            self.collate([Clip(0, samples, 0, level_of(samples, True), labels, 0, {})])
 
 
 def open_waveform_split(
@@ -191,4 +199,4 @@ def open_waveform_split(
     request_of = partial(settings.request, fields=("id", "audio"))
     stream = blend(WaveformStream.name, find_split(settings.data, split), request_of, open_part, settings, training)
     check_extra_columns(settings.extra_names, manifests_of(stream), required=training)
-    return Mixture(stream, training=training, budget=budget)
+    return Mixture(stream, training=training, budget=budget, buckets=settings.num_batch_buckets)

@@ -1,4 +1,4 @@
-"""What the first epoch of a run really holds: its steps, task mix, padding and masked shares."""
+"""What the first epoch of a run really holds: its steps, task mix, padding, waiting and masked shares."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,11 +13,12 @@ from polyfeed.errors import RowError
 from polyfeed.inspection.replay import Replayer
 from polyfeed.inspection.run import Run
 from polyfeed.inspection.span_masks import draw_spans, is_span_masked
-from polyfeed.loading import Mixture, Plan, Planner, Position, Stream, WindowedStream, rows_far_too_long
+from polyfeed.loading import Mixture, Plan, Planner, Position, Stream, WindowedStream, rows_far_too_long, waiting_share
 from polyfeed.speech import encoder_steps
 
 SAMPLED_ROWS = 2000  # roughly how many rows are loaded to measure the masks
 _STEPS_AT_ONCE = 4096
+_USUAL_RANKS = (8, 64)
 _MASKS = ("specaugment", "spans", "phones", "cells")
 _DECODER_LOSSES = {"pair": "s2t", "text": "p2t", "audio": "s2c"}
 
@@ -71,6 +72,7 @@ def describe_epoch(run: Run, whole: Planner) -> dict[str, Any]:
             "rows": planned[name, "rows"],
             "row_share": planned[name, "rows"] / rows,
             "batches": planned[name, "batches"],
+            "shapes": planned[name, "shapes"] or None,
             "padding_share": 1 - sizes[name, "content"] / sizes[name, "room"] if sizes[name, "room"] else 0.0,
             "masked_share": {
                 kind: loaded[name, kind] / loaded[name, f"{kind} of"] for kind in _MASKS if loaded[name, f"{kind} of"]
@@ -87,9 +89,19 @@ def describe_epoch(run: Run, whole: Planner) -> dict[str, Any]:
         "steps": len(plan),
         "ranks": ranks,
         "updates": run.trainer.updates_in(-(-len(plan) // ranks), epoch=1),
+        "grouped": run.trainer.grouped_shuffling,
+        "waiting_share": _waiting(plan, run),
         "streams": {stream.name: describe(stream.name) | _cropping(stream, planned) for stream in streams},
         "target_share": {loss: count / sum(targets.values()) for loss, count in targets.items()},
     }
+
+
+def _waiting(plan: Plan, run: Run) -> dict[str, float]:
+    """By the number of ranks: the run's, or for a run on one, some that it might get."""
+    ranks, costs = run.trainer.distributed_world_size, plan.costs(run.trainer.limits)
+    steps_per_update = run.trainer.batches_per_update(epoch=1)
+    counts = (count for count in ([ranks] if ranks > 1 else _USUAL_RANKS) if count * steps_per_update <= len(plan))
+    return {str(count): waiting_share(costs, count, steps_per_update) for count in counts}
 
 
 def _cropping(stream: Stream, planned: Counter[tuple[str, str]]) -> dict[str, float]:
@@ -115,8 +127,13 @@ def _count_planned(planner: Planner, plan: Plan) -> Counter[tuple[str, str]]:
             counts[stream.name, "rows"] += len(costs)
             counts[stream.name, "batches"] += len(sizes)
             counts[stream.name, "content"] += int(costs.sum())
-            for kind, extreme in (("room", np.maximum), ("shortest", np.minimum)):
-                counts[stream.name, kind] += int(extreme.reduceat(costs, np.cumsum(sizes) - sizes) @ sizes)
+            counts[stream.name, "shortest"] += int(np.minimum.reduceat(costs, np.cumsum(sizes) - sizes) @ sizes)
+    for stream, schedule in zip(planner.mixture.streams, plan.schedules, strict=True):
+        counts[stream.name, "room"] = int(schedule.sizes @ schedule.lengths)
+        if schedule.buckets:
+            counts[stream.name, "shapes"] = len(
+                np.unique(np.stack([schedule.sizes, schedule.lengths], 1)[schedule.sizes > 0], axis=0)
+            )
     return counts
 
 

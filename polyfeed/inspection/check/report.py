@@ -17,6 +17,7 @@ from polyfeed.inspection.check.scan import Finding
 from polyfeed.inspection.examine import FAULT, WARNINGS
 
 _EXAMPLES = 5  # of each warning in each manifest
+_NOTABLE_WAITING = 0.05
 # Any other stream holds what it is named.
 _HOLDS = {"pair": "pairs", "masked audio": "audio", "waveform": "audio", "reverb": "impulse responses"}
 _TARGETS = {"s2t": "transcripts", "p2t": "text", "s2c": "audio codes"}
@@ -148,12 +149,18 @@ def _epoch(epoch: dict[str, Any]) -> Iterator[str]:
     for name, stream in epoch["streams"].items():
         rows = f"{_counted(stream['rows'], 'row')} ({stream['row_share']:.1%} of the mix)"
         yield _item(name, f"{rows} in {stream['batches']:,} of the steps, {stream['padding_share']:.1%} padding")
+        if stream["shapes"]:
+            yield _item("", f"padded to {_counted(stream['shapes'], 'shape')}")
         if "cropped_share" in stream:
             yield _item("", f"{stream['cropped_share']:.3%} of the audio is lost by cropping to the shortest row")
         if shares := stream["masked_share"]:
             yield _item("", "masked: " + ", ".join(f"{share:.1%} {_MASKED[kind]}" for kind, share in shares.items()))
     if shares := epoch["target_share"]:
         yield _item("targets", ", ".join(f"{share:.1%} {_TARGETS[loss]} ({loss})" for loss, share in shares.items()))
+    if shares := epoch["waiting_share"]:
+        waits = ", ".join(f"{share:.1%} of the time on {ranks} ranks" for ranks, share in shares.items())
+        would_help = not epoch["grouped"] and max(shares.values()) > _NOTABLE_WAITING
+        yield _item("waiting", f"for the slowest rank, {waits}" + "; see --grouped-shuffling" * would_help)
 
 
 def _item(label: str, text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from polyfeed.common import bucket_ends
 from polyfeed.masks.checks import whole
 
 
@@ -17,10 +18,10 @@ def _sizes(name: str, values: ArrayLike) -> NDArray[Any]:
 
 def get_buckets(sizes: ArrayLike, num_buckets: int) -> NDArray[Any]:
     """The upper ends of at most ``num_buckets`` buckets that hold about equally many of ``sizes``."""
-    percentiles = np.linspace(0, 100, whole("num_buckets", num_buckets, 1) + 1)[1:]
+    count = whole("num_buckets", num_buckets, 1)
     if np.size(sizes) == 0:
         raise ValueError(f"sizes must hold something, not {sizes!r}")
-    return np.unique(np.percentile(_sizes("sizes", sizes), percentiles, method="lower"))
+    return bucket_ends(_sizes("sizes", sizes), count)
 
 
 def get_bucketed_sizes(orig_sizes: ArrayLike, buckets: ArrayLike) -> NDArray[Any]:

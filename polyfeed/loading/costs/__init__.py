@@ -1,0 +1,1 @@
+"""Plans by what a step costs the device: its time, its memory and its shape."""
