@@ -26,7 +26,8 @@ class Schedule:
 
     def batch(self, step: int) -> PlannedBatch:
         span = slice(*self.spans[step].tolist())
-        return PlannedBatch(self.rows[span], self.keys[span], self.buckets and self.buckets.shape(self.lengths[step]))
+        shape = self.buckets.shape(self.lengths[step]) if self.buckets else None
+        return PlannedBatch(self.rows[span], self.keys[span], shape)
 
     def reordered(self, order: Integers) -> "Schedule":
         return replace(self, spans=self.spans[order], lengths=self.lengths[order])

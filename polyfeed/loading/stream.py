@@ -56,7 +56,7 @@ class Stream:
         raise NotImplementedError
 
     def with_margin(self, costs: Integers) -> Integers:
-        """The room that buckets give such rows. Where costs are as a manifest states them, a row may turn out longer."""
+        """The room that buckets give such rows. Where a manifest states the costs, a row may turn out longer."""
         return costs
 
     def label_lengths(self, rows: Rows) -> dict[str, Integers]:

@@ -120,7 +120,7 @@ def _features(front_end: FrontEnd, sounds: Sequence[Any], least: int) -> tuple[t
 def _most_samples(front_end: FrontEnd, frames: int) -> int:
     """Of a clip that has no more than these frames at some speed."""
     fastest = max(front_end.speeds)
-    return bisect.bisect(range(_MOST_SAMPLES), frames, key=lambda samples: front_end.length(samples, fastest)) - 1
+    return bisect.bisect(range(_MOST_SAMPLES), frames, key=lambda samples: int(front_end.length(samples, fastest))) - 1
 
 
 def finish_on_device(
