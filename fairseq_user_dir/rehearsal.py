@@ -17,7 +17,6 @@ from polyfeed.loading import Loader
 
 logger = logging.getLogger(__name__)
 
-_LATE_UPDATE = 10**9  # by when a model has unfrozen whatever it will
 _ADAM_MOMENTS = 2
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # on a GPU, and on the CPU
 _WAY_OUT = (
@@ -51,7 +50,7 @@ def rehearse(loader: Loader, model: Any, criterion: Any, finish: Callable[[Any],
 
 def _run_step(sample: Any, model: Any, criterion: Any, run: RunConfig) -> None:
     model.eval()  # in training mode, a model with a teacher would update that at the next line
-    model.set_num_updates(_LATE_UPDATE)
+    model.set_num_updates(run.get("model.freeze_finetune_updates") or 0)  # from when all of it learns
     model.train()
     criterion.train()
     for parameter in model.parameters():  # as they are in the later steps of an update

@@ -25,7 +25,7 @@ prepare --lang zh --speech-text-data "$audio/train" --audio-data "$audio/train" 
 # CTC on tokens holds the decoder to the audio, and the weights keep the many codes from drowning the transcripts.
 common=(--arch mmspeech_base --text-ctc --subsampler-channels 128 --conv-layers 2 --conv-kernel 15
   --loss-weights s2c=0.2,pp=0.5
-  --valid-data "$audio/dev" --max-tgt-length 128 --sentence-avg
+  --valid-data "$audio/dev" --max-tgt-length 128 --sentence-avg --grouped-shuffling
   --num-workers 4 --log-interval 200 $(precision))
 stage 1 "${common[@]}" $(updates 10000 1000) --lr 5e-4 --max-tokens 4000
 stage 2 "${common[@]}" $(updates 60000 5000) --lr 5e-4 --max-tokens 30000

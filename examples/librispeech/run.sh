@@ -27,7 +27,7 @@ prepare --lang en --speech-text-data "$OUT/pairs.tsv" --audio-data "$OUT/audio.t
 # CTC on tokens holds the decoder to the audio, and the weights keep the many codes from drowning the transcripts.
 common=(--arch mmspeech_base --text-ctc --subsampler-channels 128 --conv-layers 2 --conv-kernel 15
   --loss-weights s2c=0.2,pp=0.5
-  --valid-data "$CORPUS/dev-clean" --max-tgt-length 128 --sentence-avg
+  --valid-data "$CORPUS/dev-clean" --max-tgt-length 128 --sentence-avg --grouped-shuffling
   --num-workers 4 --save-interval-updates 5000 --keep-interval-updates 1 --log-interval 200 $(precision))
 stage 1 "${common[@]}" $(updates 50000 2500) --lr 5e-4 --max-tokens 16000
 stage 2 "${common[@]}" $(updates 200000 10000) --lr 5e-4 --max-tokens 40000
