@@ -118,18 +118,20 @@ def fbank_peers(options: FbankOptions) -> dict[str, Extract]:
     return {name: make(options) for name, make in makers.items()}
 
 
-def soxr_speed(wave: Floats, speed: float) -> Floats:
-    return wave if speed == 1 else soxr.resample(wave, 16000 * speed, 16000, "HQ")
+def soxr_speed(wave: Floats, speed: float, rate: int = 16000) -> Floats:
+    """To 16 kHz, with rate and speed in one pass."""
+    return wave if rate * speed == 16000 else soxr.resample(wave, rate * speed, 16000, "HQ")
 
 
-def file_to_fbank(extract: Extract) -> Callable[[str, float], Floats]:
-    """The peers' pipeline: read with soundfile, change speed with soxr, normalise the peak, then ``extract``.
+def file_to_fbank(extract: Extract, lossy: bool = False) -> Callable[[str, float], Floats]:
+    """The peers' pipeline: read with soundfile, change rate and speed with soxr, normalise the peak, then ``extract``.
 
-    Reading int16 and casting is three times as fast as soundfile's default.
+    Reading 16-bit audio as int16 and casting is three times as fast as soundfile's default. Lossy codecs give floats.
     """
 
     def features(path: str, speed: float) -> Floats:
-        wave = soxr_speed(soundfile.read(path, dtype="int16")[0].astype(np.float32), speed)
+        samples, rate = soundfile.read(path, dtype="float32" if lossy else "int16")
+        wave = soxr_speed(samples.astype(np.float32, copy=False), speed, rate)
         wave *= FULL_SCALE / max(wave.max(), -wave.min(), 1e-9)
         return extract(wave)
 

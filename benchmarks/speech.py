@@ -18,6 +18,7 @@ import speech_audio
 import speech_epoch
 import speech_text
 from results import Result, draw_chart
+from speech_audio import Stored
 from timing import keep_freed_memory, use_one_thread
 
 from polyfeed.audio.dsp.kaldi_options import FbankOptions
@@ -29,7 +30,16 @@ from polyfeed.text.languages import language_named
 from polyfeed.text.normalising import plain
 
 GROUPS = ("fbank", "files", "text", "epoch")
-CHARTED = ("Fbank", "WAV to fbank at three speeds", "An epoch of stage 3")
+FBANK, EPOCH = "Fbank", "An epoch of stage 3"
+FILES = (
+    Stored("WAV", "WAV", "PCM_16", 16000, 6),
+    Stored("FLAC", "FLAC", "PCM_16", 16000, 2.4),
+    Stored("44.1 kHz WAV", "WAV", "PCM_16", 44100, 4),
+    Stored("48 kHz WAV", "WAV", "PCM_16", 48000, 4.5),
+    Stored("48 kHz MP3", "MP3", "MPEG_LAYER_III", 48000, 2.1),
+    Stored("48 kHz Opus", "OGG", "OPUS", 48000, 1.9),
+)
+CHARTED = (FBANK, *(stored.work for stored in FILES), EPOCH)
 MOST_TEXTS = 1000
 
 
@@ -43,7 +53,7 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | str]:
     waves = [as_wave(read_row(row, speech_audio.RATE)) for row in rows_taken]
     yield f"{len(waves)} clips, {sum(map(len, waves)) / speech_audio.RATE:.0f} s of audio"
     if "fbank" in args.only:
-        yield (usual := speech_audio.fbank(CHARTED[0], 14, waves, FbankOptions(), repeats))
+        yield (usual := speech_audio.fbank(FBANK, 18, waves, FbankOptions(), repeats))
         peak, limit = speech_audio.fbank_limit(repeats)
         share = usual.speeds["polyfeed"] / limit
         yield f"  {share:.0%} of the arithmetic limit: {limit:,.0f} x real time at {peak / 1e9:.0f} GFLOP/s"
@@ -51,8 +61,8 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | str]:
         yield speech_audio.fbank("Fbank, EAT's 128 bins", 10, waves, eat, repeats)
         yield speech_audio.fbank("Fbank at 8 kHz", 10, waves, FbankOptions(8000), repeats)
     if "files" in args.only:
-        for work, kind, target in ((CHARTED[1], "wav", 6), ("FLAC to fbank at three speeds", "flac", 2.4)):
-            yield speech_audio.file_to_fbank(work, target, waves, folder / "clip", kind, -(-repeats // 2))
+        for stored in FILES:
+            yield from speech_audio.file_to_fbank(stored, waves, folder, -(-repeats // 2))
     if "text" in args.only:
         texts = [row.text for path in args.manifests for row in open_manifest(path)[:MOST_TEXTS]]
         for work, lang, target in (("Mandarin to phones", "zh", 20), ("English to phones", "en", 10)):
@@ -62,7 +72,7 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | str]:
         clips = [(as_wave(read_row(row, speech_audio.RATE)), row.text) for row in rows[: args.epoch_rows]]
         corpus = speech_epoch.Corpus.write(clips, args.epoch_rows, language(rows[0].text), folder)
         yield f"The epoch has {args.epoch_rows} pairs, {corpus.seconds / 3600:.1f} hours, and half as many text rows"
-        yield speech_epoch.epoch(CHARTED[2], 5, corpus, -(-repeats // 5))
+        yield speech_epoch.epoch(EPOCH, 7, corpus, -(-repeats // 5))
         yield from speech_epoch.workers("The same with two workers", 1.7, corpus, repeats)
         yield speech_epoch.sources("The same from a pack", corpus, -(-repeats // 4))
         yield f"First batch: {speech_epoch.first_batch_seconds(corpus):.1f} s after the imports; target 3"

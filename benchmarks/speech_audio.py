@@ -1,10 +1,10 @@
 """The rows of the speech benchmark that take one clip at a time."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import peers
@@ -61,18 +61,43 @@ def fbank(work: str, target: float, waves: list[Floats], options: FbankOptions, 
     return Result(work, "lhotse", target, _speeds(calls, sum(map(len, waves)) / rate, repeats))
 
 
-def file_to_fbank(work: str, target: float, waves: list[Floats], stem: Path, kind: str, repeats: int) -> Result:
-    paths = [f"{stem}{number}.{kind}" for number in range(len(waves))]
-    for path, wave in zip(paths, waves, strict=True):
-        soundfile.write(path, wave, RATE, "PCM_16")
-    jobs = [(path, speed) for path in paths for speed in SPEEDS]
+class Stored(NamedTuple):
+    """A way to store clips, and the target for the way from such files to their fbank."""
+
+    name: str
+    container: str  # this and the codec are libsndfile's names
+    codec: str
+    rate: int
+    target: float
+
+    @property
+    def work(self) -> str:
+        return f"{self.name} to fbank at three speeds"
+
+    def write(self, waves: list[Floats], folder: Path) -> list[str]:
+        paths = [str(folder / f"{self.codec}-{self.rate}-{n}.{self.container.lower()}") for n in range(len(waves))]
+        for path, wave in zip(paths, waves, strict=True):
+            wave = wave if self.rate == RATE else soxr.resample(wave, RATE, self.rate).clip(-1, 1)
+            soundfile.write(path, wave, self.rate, self.codec, format=self.container)
+        return paths
+
+
+def file_to_fbank(stored: Stored, waves: list[Floats], folder: Path, repeats: int) -> Iterator[Result | str]:
+    """The other fbanks are timed at 16 kHz only, where they matter most."""
+    jobs = [(path, speed) for path in stored.write(waves, folder) for speed in SPEEDS]
     calls = {"polyfeed": [partial(audio.features, *job) for job in jobs]}
-    for who, extract in peers.fbank_peers(FbankOptions()).items():
-        calls[f"soundfile + soxr + {who}"] = [partial(peers.file_to_fbank(extract), *job) for job in jobs]
+    options = FbankOptions()
+    fbanks = peers.fbank_peers(options) if stored.rate == RATE else {"lhotse": peers.lhotse_fbank(options)}
+    for who, extract in fbanks.items():
+        chain = peers.file_to_fbank(extract, lossy=stored.codec != "PCM_16")
+        calls[f"soundfile + soxr + {who}"] = [partial(chain, *job) for job in jobs]
         ours, theirs = ([call()[:, :FILLED_BINS] for call in calls[name]] for name in ("polyfeed", [*calls][-1]))
-        require_agreement(work, who, ours, theirs, ALIKE if who in peers.NOT_KALDI else OTHER_FILTER)
-    seconds = len(SPEEDS) * sum(map(len, waves)) / RATE
-    return Result(work, "soundfile + soxr + lhotse", target, _speeds(calls, seconds, repeats))
+        require_agreement(stored.work, who, ours, theirs, ALIKE if who in peers.NOT_KALDI else OTHER_FILTER)
+    calls["decoding"] = [partial(audio.read_channels, path) for path, _ in jobs]
+    speeds = _speeds(calls, len(SPEEDS) * sum(map(len, waves)) / RATE, repeats)
+    decoding = speeds.pop("decoding")
+    yield Result(stored.work, "soundfile + soxr + lhotse", stored.target, speeds)
+    yield f"  {speeds['polyfeed'] / decoding:.0%} of the speed of its decoding alone: {decoding:,.0f} x real time"
 
 
 @inlined
