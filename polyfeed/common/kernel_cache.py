@@ -21,6 +21,7 @@ import llvmlite
 import numba
 import numpy as np
 import xxhash
+from llvmlite import ir
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
@@ -98,6 +99,8 @@ def _parts(value: Any, names: tuple[str, ...], seen: dict[int, Any]) -> Iterator
     inner: list[Any] = []
     if isinstance(value, _CONSTANTS):
         yield repr(value).encode()
+    elif isinstance(value, ir.Type):  # such as a vector, whose width may differ on one CPU
+        yield str(value).encode()
     elif isinstance(value, np.ndarray):
         yield repr([value.dtype, value.shape]).encode() + value.tobytes()
     elif isinstance(value, tuple | list | dict):

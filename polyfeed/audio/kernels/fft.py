@@ -1,4 +1,4 @@
-"""The power spectrum of eight windowed frames, one in each lane.
+"""The power spectrum of windowed frames, one in each lane.
 
 A frame is a grid, filled row by row. A real transform down each column, then a complex one along each row of the
 result, gives every bin once: two passes over the data, each step of which is unrolled and works in registers.

@@ -1,23 +1,35 @@
-"""Eight float32 lanes as a numba type, with its operators.
+"""A vector of float32 lanes as a numba type, with its operators: sixteen lanes with AVX-512, otherwise eight.
 
 numba's auto-vectoriser cannot find the frame-per-lane layout of our kernels. LLVM lowers this type to whatever the CPU
-has: one AVX register, or two of SSE or NEON. Loads and stores check no bounds.
+has: one AVX register, or two of SSE or NEON. Loads and stores check no bounds. Kernels do the same arithmetic in the
+same order at either width, so their results do not depend on it.
 """
 
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 from polyfeed.common import inlined
 
-LANES = 8
+
+def _lane_count() -> int:
+    """``_POLYFEED_LANES`` is for tests and benchmarks: either width runs on any CPU."""
+    if (forced := os.environ.get("_POLYFEED_LANES")) in ("8", "16"):
+        return int(forced)
+    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return 16 if "+avx512f" in features.split(",") else 8
+
+
+LANES = _lane_count()
+TILE = 8  # vectors that are transposed at once, at either width
 Lanes = Any  # exists only in compiled code
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -27,7 +39,7 @@ _CACHE_LINE = 64
 
 class _LanesType(types.Type):
     def __init__(self) -> None:
-        super().__init__(name="float32x8")
+        super().__init__(name=f"float32x{LANES}")
 
 
 _lanes = _LanesType()
@@ -65,7 +77,7 @@ def _is_float_array(array: Any) -> bool:
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """``array.flat[index : index + 8]``"""
+    """``array.flat[index : index + LANES]``"""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), FLOATS.as_pointer())
@@ -86,7 +98,7 @@ def load_one(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """``array.flat[index : index + 8] = value``"""
+    """``array.flat[index : index + LANES] = value``"""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), FLOATS.as_pointer())
@@ -136,32 +148,58 @@ def reverse(typing: Any, vector: Any) -> Any:
     return _lanes(_lanes), generate
 
 
+def _interleaving(run: int, span: int) -> list[list[int]]:
+    """Two shuffles that take ``run`` lanes from each of two vectors in turn, within every ``span`` lanes."""
+    return [
+        [
+            source + start + half + taken + lane
+            for start in range(0, LANES, span)
+            for taken in range(0, span // 2, run)
+            for source in (0, LANES)
+            for lane in range(run)
+        ]
+        for half in (0, span // 2)
+    ]
+
+
+def _transposed(builder: Any, first: Any, stride: Any) -> list[Any]:
+    """Emits the loads and shuffles of :func:`load_transposed`."""
+    half = LANES // 2
+    half_pointer = ir.VectorType(ir.FloatType(), half).as_pointer()
+
+    def load_half(row: int, column: int) -> Any:
+        distance = builder.add(builder.mul(stride, stride.type(row)), stride.type(column))
+        return builder.load(builder.bitcast(builder.gep(first, [distance]), half_pointer), align=4)
+
+    def shuffle(left: Any, right: Any, pattern: Sequence[int]) -> Any:
+        return builder.shuffle_vector(left, right, _ints(pattern))
+
+    def transposed_four(rows: list[Any]) -> list[Any]:
+        """Within every four lanes, where shuffles are cheapest."""
+        mixed = [shuffle(rows[i], rows[i + 1], pattern) for i in (0, 2) for pattern in _interleaving(1, 4)]
+        return [shuffle(mixed[i], mixed[i + 2], pattern) for i in (0, 1) for pattern in _interleaving(2, 4)]
+
+    vectors = []
+    for column in range(0, TILE, half):
+        # The loads join the halves, which spares the slow shuffles across them.
+        rows = [shuffle(load_half(row, column), load_half(row + half, column), range(LANES)) for row in range(half)]
+        if half == 4:
+            vectors += transposed_four(rows)
+        else:
+            pairs = list(zip(transposed_four(rows[:4]), transposed_four(rows[4:]), strict=True))
+            vectors += [shuffle(left, right, pattern) for pattern in _interleaving(4, 8) for left, right in pairs]
+    return vectors
+
+
 @intrinsic
 def load_transposed(typing: Any, array: Any, index: Any, stride: Any) -> Any:
-    """Eight vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
-    half_vector = ir.VectorType(ir.FloatType(), LANES // 2)
-    singles = ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15])
-    pairs = ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15])
+    """``TILE`` vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = _address(context, builder, signature, args)
-
-        def load_half(row: int, column: int) -> Any:
-            distance = builder.add(builder.mul(args[2], args[2].type(row)), args[2].type(column))
-            return builder.load(builder.bitcast(builder.gep(first, [distance]), half_vector.as_pointer()), align=4)
-
-        def shuffle(left: Any, right: Any, pattern: Sequence[int]) -> Any:
-            return builder.shuffle_vector(left, right, _ints(pattern))
-
-        vectors = []
-        for column in (0, 4):
-            # The loads join the halves, which spares the slow shuffles across them.
-            mixed = [shuffle(load_half(row, column), load_half(row + 4, column), range(LANES)) for row in range(4)]
-            mixed = [shuffle(mixed[i], mixed[i + 1], pattern) for i in (0, 2) for pattern in singles]
-            vectors += [shuffle(mixed[i], mixed[i + 2], pattern) for i in (0, 1) for pattern in pairs]
+        vectors = _transposed(builder, _address(context, builder, signature, args), args[2])
         return context.make_tuple(builder, signature.return_type, vectors)
 
-    return (types.UniTuple(_lanes, LANES)(array, index, types.intp), generate) if _is_float_array(array) else None
+    return (types.UniTuple(_lanes, TILE)(array, index, types.intp), generate) if _is_float_array(array) else None
 
 
 @intrinsic
@@ -211,7 +249,7 @@ def log(value: Lanes) -> Lanes:
 
 
 @inlined
-def store_eight(array: NDArray[np.float32], index: int, stride: int, values: tuple[Lanes, ...]) -> None:
+def store_tile(array: NDArray[np.float32], index: int, stride: int, values: tuple[Lanes, ...]) -> None:
     store(array, index, values[0])
     store(array, index + stride, values[1])
     store(array, index + 2 * stride, values[2])

@@ -1,6 +1,6 @@
 """Kaldi's fbank on vector instructions.
 
-Eight frames go through the eight lanes of a vector together, so every step between the two transposes is lane-wise
+Each lane of a vector holds one frame, so every step between the two transposes is lane-wise
 arithmetic in buffers that stay in the first-level cache. ``dsp/numpy_fbank.py`` is the same in NumPy.
 """
 
@@ -14,6 +14,7 @@ from polyfeed.audio.dsp.kaldi_options import EPSILON, FbankOptions
 from polyfeed.audio.kernels.fft import GRIDS, power_spectrum
 from polyfeed.audio.kernels.lanes import (
     LANES,
+    TILE,
     Lanes,
     aligned_zeros,
     load,
@@ -24,7 +25,7 @@ from polyfeed.audio.kernels.lanes import (
     prefetch,
     splat,
     store,
-    store_eight,
+    store_tile,
 )
 from polyfeed.audio.samples import NOT_FINITE
 from polyfeed.common import Floats, inlined, kernel
@@ -82,21 +83,21 @@ def _emphasised(sample: Lanes, previous: Lanes, emphasis: float) -> Lanes:
 
 @inlined
 def _gather_frames(wave: Floats, start: int, hop: int, size: int, emphasis: float, frames: Floats) -> Lanes:
-    """Sample n of the eight frames from ``start``, pre-emphasised, becomes vector n. Returns the frames' means."""
+    """Sample n of the frames from ``start``, pre-emphasised, becomes vector n. Returns the frames' means."""
     # Summing distances from the first sample keeps the precision on audio with a large offset.
     first = previous = load_transposed(wave, start, hop)[0]
     total = splat(0.0)
-    whole = size - size % LANES
-    for sample in range(0, whole, LANES):
+    whole = size - size % TILE
+    for sample in range(0, whole, TILE):
         a, b, c, d, e, f, g, h = load_transposed(wave, start + sample, hop)
         low = _emphasised(a, previous, emphasis), _emphasised(b, a, emphasis), _emphasised(c, b, emphasis)
         middle = _emphasised(d, c, emphasis), _emphasised(e, d, emphasis), _emphasised(f, e, emphasis)
         high = _emphasised(g, f, emphasis), _emphasised(h, g, emphasis)
-        store_eight(frames, sample * LANES, LANES, low + middle + high)
-        total += (((a + b) + (c + d)) + ((e + f) + (g + h))) - first * LANES
+        store_tile(frames, sample * LANES, LANES, low + middle + high)
+        total += (((a + b) + (c + d)) + ((e + f) + (g + h))) - first * TILE
         previous = h
     if whole < size:
-        store_eight(frames, whole * LANES, LANES, load_transposed(wave, start + whole, hop))
+        store_tile(frames, whole * LANES, LANES, load_transposed(wave, start + whole, hop))
         for sample in range(whole, size):
             current = load(frames, sample * LANES)
             store(frames, sample * LANES, _emphasised(current, previous, emphasis))
@@ -131,7 +132,10 @@ def _scatter_logs(mel: Floats, out: Floats, frame: int) -> None:
     for index in range(LANES, (bins + 1) * LANES, LANES):
         store(mel, index, log(maximum(load(mel, index), splat(EPSILON))))
     for number in range(0, bins, LANES):
-        store_eight(out, frame * bins + number, bins, load_transposed(mel, (number + 1) * LANES, LANES))
+        for lane in range(0, LANES, TILE):
+            store_tile(
+                out, (frame + lane) * bins + number, bins, load_transposed(mel, (number + 1) * LANES + lane, LANES)
+            )
 
 
 @kernel
@@ -151,7 +155,7 @@ def fbank_kernel(
     out: Floats,
 ) -> bool:
     """Fills ``out``, and tells whether all samples were finite."""
-    reach = (LANES - 1) * hop + size + -size % LANES
+    reach = (LANES - 1) * hop + size + -size % TILE
     frames = aligned_zeros(max(fft_size, out.shape[1] + 1) * LANES)  # reused for the mel energies
     power = aligned_zeros(fft_size // 2 * LANES)
     offset = aligned_zeros(LANES)

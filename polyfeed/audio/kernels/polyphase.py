@@ -6,23 +6,24 @@ difference is its mirror image on the left. That halves the work. The test oracl
 ``dsp/speed.py`` directly.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polyfeed.audio.kernels.lanes import LANES, Lanes, aligned_zeros, load, load_one, reverse, splat, store
+from polyfeed.audio.kernels.lanes import LANES, aligned_zeros, load, reverse, store
+from polyfeed.audio.kernels.unrolled import Memory, unrolled
 from polyfeed.audio.samples import Samples, Wave
 from polyfeed.common import Floats, inlined, kernel
 
-GROUP = 2 * LANES  # neighbouring outputs that share one table
-CENTRES = 6  # centres that go through a table at once: twelve sums, which fit in the registers
+GROUP = 16  # neighbouring outputs that share one table
+CENTRES = 6  # centres that go through a table at once: with two vectors each, they fit in the registers
 _MOST_GROUPS = 4  # on each side of a centre
-
-Sums = tuple[Lanes, Lanes]
+_SUMS, _DIFFERENCES = 0, 1
 
 
 class Tables(NamedTuple):
@@ -79,32 +80,28 @@ def _fold(wave: Wave, centre: int, width: int, folds: Floats, index: int) -> Non
         store(folds, index + CENTRES * width + distance, right - left)
 
 
-@inlined
-def _add_tap(sums: Sums, weights: Sums, sample: Lanes) -> Sums:
-    return sums[0] + weights[0] * sample, sums[1] + weights[1] * sample
+@unrolled(CENTRES)
+def _dot_products(centres: int, weights: Memory, folds: Memory, products: Memory, taps: Any, width: Any) -> None:
+    """One group's tables times the folds. ``products`` is (centres, 2, GROUP): of the sums, then of the differences."""
+    columns = list(itertools.product((_SUMS, _DIFFERENCES), range(0, GROUP, LANES)))
+    for pair in zip(columns[::2], columns[1::2], strict=True):
+        jobs = list(itertools.product(range(centres), pair))
+        totals = products.registers(len(jobs))
+        with weights.loop(0, taps) as tap:
+            for job, (centre, (part, output)) in enumerate(jobs):
+                weight = weights.moved(part * GROUP, taps).moved(GROUP, tap).moved(output)[0]
+                totals[job] += weight * folds.moved(part * centres + centre, width).moved(1, tap).scalar(0)
+        for job, (centre, (part, output)) in enumerate(jobs):
+            products.moved((2 * centre + part) * GROUP + output)[0] = totals[job]
 
 
 @inlined
-def _products(weights: Floats, index: int, taps: int, folds: Floats, source: int, width: int) -> tuple[Sums, ...]:
-    a = b = c = d = e = f = (splat(0.0), splat(0.0))
-    for tap in range(taps):
-        pair = load(weights, index + tap * GROUP), load(weights, index + tap * GROUP + LANES)
-        a = _add_tap(a, pair, load_one(folds, source + tap))
-        b = _add_tap(b, pair, load_one(folds, source + tap + width))
-        c = _add_tap(c, pair, load_one(folds, source + tap + 2 * width))
-        d = _add_tap(d, pair, load_one(folds, source + tap + 3 * width))
-        e = _add_tap(e, pair, load_one(folds, source + tap + 4 * width))
-        f = _add_tap(f, pair, load_one(folds, source + tap + 5 * width))
-    return a, b, c, d, e, f
-
-
-@inlined
-def _unfold(even: Sums, odd: Sums, out: Wave, centre: int, distance: int) -> None:
+def _unfold(products: Floats, index: int, out: Wave, centre: int, distance: int) -> None:
     """Writes a group of outputs on each side of ``centre``. Where neighbouring centres overlap, their values agree."""
-    store(out, centre - distance - (GROUP - 1), reverse(even[1] - odd[1]))
-    store(out, centre - distance - (LANES - 1), reverse(even[0] - odd[0]))
-    store(out, centre + distance, even[0] + odd[0])
-    store(out, centre + distance + LANES, even[1] + odd[1])
+    for output in range(0, GROUP, LANES):
+        even, odd = load(products, index + output), load(products, index + GROUP + output)
+        store(out, centre - distance - output - (LANES - 1), reverse(even - odd))
+        store(out, centre + distance + output, even + odd)
 
 
 @kernel
@@ -114,19 +111,13 @@ def resample(samples: Samples, scale: float, weights: Floats, advance: int, step
     rounds = (length + step) // (CENTRES * step) + 1
     out = np.empty(rounds * CENTRES * step + 2 * side, np.float32)
     wave, folds = aligned_zeros(CENTRES * advance + 2 * width), aligned_zeros(2 * CENTRES * width)
+    products = aligned_zeros(2 * CENTRES * GROUP)
     for first in range(0, rounds * CENTRES, CENTRES):
         _fetch(samples, first * advance - width, scale, wave)
         for centre in range(CENTRES):
             _fold(wave, width + centre * advance, width, folds, centre * width)
         for group in range(groups):
-            table = 2 * group * taps * GROUP
-            even = _products(weights, table, taps, folds, 0, width)
-            odd = _products(weights, table + taps * GROUP, taps, folds, CENTRES * width, width)
-            place, distance = side + first * step, group * GROUP
-            _unfold(even[0], odd[0], out, place, distance)
-            _unfold(even[1], odd[1], out, place + step, distance)
-            _unfold(even[2], odd[2], out, place + 2 * step, distance)
-            _unfold(even[3], odd[3], out, place + 3 * step, distance)
-            _unfold(even[4], odd[4], out, place + 4 * step, distance)
-            _unfold(even[5], odd[5], out, place + 5 * step, distance)
+            _dot_products(0, (weights[group], folds, products, taps, width))
+            for centre in range(CENTRES):
+                _unfold(products, 2 * centre * GROUP, out, side + (first + centre) * step, group * GROUP)
     return out[side : side + length]

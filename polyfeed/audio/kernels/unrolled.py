@@ -86,35 +86,48 @@ class Memory:
         return Vector(self.builder, broadcast(self.builder, self.builder.load(self.moved(index).pointer)))
 
     def moved(self, floats: int, times: Any = None) -> "Memory":
-        """The place ``floats`` further on, or ``floats * times`` where ``times`` is the counter of a :meth:`loop`."""
+        """The place ``floats`` further on, or ``floats * times`` where ``times`` is known only at run time."""
         distance = cgutils.intp_t(floats) if times is None else self.builder.mul(times, cgutils.intp_t(floats))
         return Memory(self.builder, self.builder.gep(self.pointer, [distance]))
 
     @contextmanager
-    def loop(self, start: int, stop: int) -> Iterator[Any]:
+    def loop(self, start: int, stop: Any) -> Iterator[Any]:
         """Emits a real loop in the compiled code, where a Python loop would be unrolled. Yields its counter."""
-        with cgutils.for_range(self.builder, cgutils.intp_t(stop), cgutils.intp_t(start)) as loop:
+        stop = cgutils.intp_t(stop) if isinstance(stop, int) else stop
+        with cgutils.for_range(self.builder, stop, cgutils.intp_t(start)) as loop:
             yield loop.index
+
+    def registers(self, count: int) -> "Memory":
+        """``count`` vectors of zeros, to carry sums through a :meth:`loop`. LLVM keeps them in registers."""
+        slots = cgutils.alloca_once(self.builder, ir.ArrayType(FLOATS, count), zfill=True)
+        return Memory(self.builder, self.builder.bitcast(slots, self.pointer.type))
 
     def _vector_at(self, index: int) -> Any:
         return self.builder.bitcast(self.moved(index * LANES).pointer, FLOATS.as_pointer())
 
 
 def unrolled(*variants: Any) -> Callable[[Callable[..., None]], Any]:
-    """Turns ``function(variant, *memories)`` into ``function(number of the variant, tuple of arrays)`` for kernels."""
+    """Turns ``function(variant, *arguments)`` into ``function(number of the variant, tuple of arguments)`` for kernels.
+
+    An array arrives as ``Memory``, and an integer as a value that is known only at run time.
+    """
 
     def decorate(function: Callable[..., None]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            arrays = zip(signature.args[1], cgutils.unpack_tuple(builder, args[1]), strict=True)
-            memories = [Memory(builder, context.make_array(kind)(context, builder, each).data) for kind, each in arrays]
+            arguments = [
+                Memory(builder, context.make_array(kind)(context, builder, each).data)
+                if isinstance(kind, types.Array)
+                else each
+                for kind, each in zip(signature.args[1], cgutils.unpack_tuple(builder, args[1]), strict=True)
+            ]
             # An aligned slot makes LLVM align the stack, so that no spilled register straddles two cache lines.
             slot = cgutils.alloca_once(builder, FLOATS)
             builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], side_effect=True)
             for number, variant in enumerate(variants):
                 with builder.if_then(builder.icmp_signed("==", args[0], args[0].type(number))):
-                    function(variant, *memories)
+                    function(variant, *arguments)
             return context.get_dummy_value()
 
-        return intrinsic(lambda typing, number, arrays: (types.none(types.intp, arrays), generate))
+        return intrinsic(lambda typing, number, arguments: (types.none(types.intp, arguments), generate))
 
     return decorate
