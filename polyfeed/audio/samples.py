@@ -7,11 +7,11 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike, NDArray
 
-from polyfeed.audio.kernels.lanes import LANES, load, maximum, splat, store
+from polyfeed.audio.kernels.lanes import largest_lane, loudest, splat
 from polyfeed.common import kernel
 
 FULL_SCALE = 32768.0
-_MOST_PEAK = 2.0  # resampling, filters and lossy codecs overshoot full scale
+MOST_PEAK = 2.0  # resampling, filters and lossy codecs overshoot full scale
 NOT_FINITE = "the audio holds NaN or infinite samples"
 Wave = NDArray[np.float32]
 Features = NDArray[np.float32]  # (frames, bins)
@@ -48,36 +48,30 @@ def _as_floats(samples: NDArray[np.int16]) -> Wave:
 
 @kernel
 def _peak(wave: Wave) -> float:
-    """The largest magnitude, or NaN where a sample is not finite."""
-    high0 = high1 = low0 = low1 = poison = splat(0.0)
-    whole = len(wave) - len(wave) % (2 * LANES)
-    for index in range(0, whole, 2 * LANES):
-        first, second = load(wave, index), load(wave, index + LANES)
-        high0, high1 = maximum(first, high0), maximum(second, high1)
-        low0, low1 = maximum(0.0 - first, low0), maximum(0.0 - second, low1)
-        poison += first * 0.0 + second * 0.0  # zero, unless a sample is NaN or infinite
-    candidates = np.empty(LANES + len(wave) - whole, np.float32)
-    store(candidates, 0, maximum(maximum(high0, high1), maximum(low0, low1)) + poison)
-    for index in range(whole, len(wave)):
-        candidates[LANES + index - whole] = abs(wave[index])
-    return candidates.max()
+    """The largest magnitude, or NaN where a sample is."""
+    return largest_lane(loudest(splat(0.0), wave, 0, len(wave)))
 
 
 def peak(wave: Wave) -> float:
-    value = float(_peak(wave))
-    if not math.isfinite(value):
+    return checked_peak(_peak(wave))
+
+
+def checked_peak(top: float, most: float = math.inf) -> float:
+    if not math.isfinite(top):
         raise ValueError(NOT_FINITE)
-    return value
+    if top > most:
+        raise ValueError(
+            f"a waveform must hold floats in [-1, 1] or int16, and this one reaches {top:.6g}; "
+            "if it has the scale of 16-bit audio, divide it by 32768"
+        )
+    return float(top)
 
 
 def checked_samples(samples: ArrayLike) -> Samples:
     """As ``as_samples``, for what a user gives: floats at another scale would give wrong features."""
     wave = as_samples(samples)
-    if wave.dtype != np.int16 and (top := peak(cast(Wave, wave))) > _MOST_PEAK:
-        raise ValueError(
-            f"a waveform must hold floats in [-1, 1] or int16, and this one reaches {top:.6g}; "
-            "if it has the scale of 16-bit audio, divide it by 32768"
-        )
+    if wave.dtype != np.int16:
+        checked_peak(_peak(wave), MOST_PEAK)
     return wave
 
 

@@ -1,6 +1,7 @@
 """Kaldi's log-mel filterbank features."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from polyfeed.audio.dsp.kaldi_options import FbankOptions
 from polyfeed.audio.dsp.numpy_fbank import plain_fbank
 from polyfeed.audio.kernels.log_mel import fast_fbank, supports
-from polyfeed.audio.samples import FULL_SCALE, Wave, as_wave, checked_samples, peak
+from polyfeed.audio.samples import FULL_SCALE, MOST_PEAK, Wave, as_wave, checked_peak, peak
 
 # Below this peak a clip is silence, and the gain that normalises it would overflow float32.
 SILENCE = 1e-30
@@ -27,7 +28,7 @@ def fbank(wave: ArrayLike, sample_rate: int = 16000, **options: Any) -> NDArray[
     settings = _cached_options(**{"sample_frequency": sample_rate, **options})
     if sample_rate not in (16000, settings.sample_frequency):
         raise ValueError(f"sample_rate={sample_rate} contradicts sample_frequency={settings.sample_frequency}")
-    return compute_fbank(as_wave(checked_samples(wave)), settings, FULL_SCALE)
+    return compute_fbank(as_wave(wave), settings, FULL_SCALE, MOST_PEAK)
 
 
 def normalised_fbank(wave: Wave, options: FbankOptions) -> NDArray[np.float32]:
@@ -36,13 +37,17 @@ def normalised_fbank(wave: Wave, options: FbankOptions) -> NDArray[np.float32]:
     return compute_fbank(wave, options, FULL_SCALE / top if top > SILENCE else FULL_SCALE)
 
 
-def compute_fbank(wave: Wave, options: FbankOptions, gain: float) -> NDArray[np.float32]:
+def compute_fbank(wave: Wave, options: FbankOptions, gain: float, most_peak: float = math.inf) -> NDArray[np.float32]:
     frames = options.frame_count(len(wave))
-    if frames == 0 or len(wave) < options.min_duration * options.sample_frequency:
+    is_empty = frames == 0 or len(wave) < options.min_duration * options.sample_frequency
+    is_fast = supports(options)
+    if is_empty or not (is_fast and options.snip_edges):  # otherwise the kernel sees every sample, and checks them
+        checked_peak(peak(wave), most_peak)
+    if is_empty:
         return np.zeros((0, options.num_mel_bins + options.use_energy), np.float32)
     if not options.snip_edges:
         wave = _mirror_edges(wave, frames, options)
-    features = (fast_fbank if supports(options) else plain_fbank)(wave, gain, options)
+    features = fast_fbank(wave, gain, options, most_peak) if is_fast else plain_fbank(wave, gain, options)
     return features - features.mean(axis=0) if options.subtract_mean else features
 
 

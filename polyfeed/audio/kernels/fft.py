@@ -5,7 +5,7 @@ result, gives every bin once: two passes over the data, each step of which is un
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from polyfeed.audio.kernels.lanes import LANES
 from polyfeed.audio.kernels.unrolled import Memory, unrolled
+
+_VECTORS_AT_ONCE = 8
 
 
 class Grid(NamedTuple):
@@ -67,35 +69,40 @@ def _turn(share: float) -> Complex:
     return Complex(round(math.cos(math.tau * share), 14), round(-math.sin(math.tau * share), 14))
 
 
-def transform(point: Callable[[int], Complex], size: int) -> Iterator[tuple[int, Complex]]:
-    """The discrete Fourier transform, as (bin, value) pairs.
+Bins = Iterable[tuple[int, Complex]]
 
-    Points are fetched as late, and bins yielded as early, as possible, so that few are in registers at once.
-    """
+
+def _staged(bins: Bins, vectors: int) -> Bins:
+    """A part that fits in the registers is finished at once. Of a larger one, each bin is made when it is needed."""
+    return list(bins) if vectors <= _VECTORS_AT_ONCE else bins
+
+
+def transform(point: Callable[[int], Complex], size: int) -> Bins:
+    """The discrete Fourier transform, as (bin, value) pairs, in the order that keeps fewest values in registers."""
     if size == 1:
         yield 0, point(0)
         return
     half = size // 2
-    even, odd = dict(transform(lambda n: point(2 * n), half)), dict(transform(lambda n: point(2 * n + 1), half))
-    for k in range(half):
-        turned = odd[k] * _turn(k / size)
-        yield k, even[k] + turned
-        yield k + half, even[k] - turned
+    evens = _staged(transform(lambda n: point(2 * n), half), 2 * half)
+    odds = _staged(transform(lambda n: point(2 * n + 1), half), 2 * half)
+    for (k, even), (_, odd) in zip(evens, odds, strict=True):
+        turned = odd * _turn(k / size)
+        yield from [(k, even + turned), (k + half, even - turned)]
 
 
-def real_transform(sample: Callable[[int], Any], size: int) -> Iterator[tuple[int, Complex]]:
+def real_transform(sample: Callable[[int], Any], size: int) -> Bins:
     """:func:`transform` for real samples: bins 0 to size / 2, since the others mirror them."""
     if size == 1:
         yield 0, Complex(sample(0))
         return
     half = size // 2
-    even = dict(real_transform(lambda n: sample(2 * n), half))
-    odd = dict(real_transform(lambda n: sample(2 * n + 1), half))
-    for k in range(half // 2 + 1):
-        turned = odd[k] * _turn(k / size)
-        yield k, even[k] + turned
+    evens = _staged(real_transform(lambda n: sample(2 * n), half), half)
+    odds = _staged(real_transform(lambda n: sample(2 * n + 1), half), half)
+    for (k, even), (_, odd) in zip(evens, odds, strict=True):
+        turned = odd * _turn(k / size)
+        yield k, even + turned
         if half - k != k:
-            yield half - k, (even[k] - turned).conjugate()
+            yield half - k, (even - turned).conjugate()
 
 
 def _transform_column(grid: Grid, column: Memory, window: Memory, offset: Memory) -> None:
@@ -104,10 +111,11 @@ def _transform_column(grid: Grid, column: Memory, window: Memory, offset: Memory
     Bin k goes to rows 2k and 2k + 1. The first and last bins, which are real, go to rows 0 and 1.
     """
     rows, columns, filled = grid
+    mean = offset[0]
 
     def sample(row: int) -> Any:
         # This way round, x86 subtracts straight from memory.
-        return -(offset[0] - column[row * columns]) * window.scalar(row * columns) if row < filled else 0.0
+        return -(mean - column[row * columns]) * window.scalar(row * columns) if row < filled else 0.0
 
     for k, value in real_transform(sample, rows):
         column[columns if 2 * k == rows else 2 * k * columns] = value.real

@@ -19,22 +19,17 @@ from numpy.typing import NDArray
 
 from polyfeed.common import inlined
 
-
-def _lane_count() -> int:
-    """``_POLYFEED_LANES`` is for tests and benchmarks: either width runs on any CPU."""
-    if (forced := os.environ.get("_POLYFEED_LANES")) in ("8", "16"):
-        return int(forced)
-    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return 16 if "+avx512f" in features.split(",") else 8
-
-
-LANES = _lane_count()
+_HOST = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CPU_FEATURES = frozenset(_HOST.split(","))
+_FORCED = os.environ.get("_POLYFEED_LANES")  # for tests and benchmarks: either width runs on any CPU
+LANES = int(_FORCED) if _FORCED in ("8", "16") else 16 if "+avx512f" in CPU_FEATURES else 8
 TILE = 8  # vectors that are transposed at once, at either width
 Lanes = Any  # exists only in compiled code
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
-_CACHE_LINE = 64
+_ALL_BUT_SIGN = 0x7FFFFFFF
+CACHE_LINE = 16  # floats
 
 
 class _LanesType(types.Type):
@@ -136,6 +131,18 @@ def splat(typing: Any, scalar: Any) -> Any:
 def maximum(typing: Any, left: Any, right: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *args), *args)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
+def louder(typing: Any, magnitude: Any, value: Any) -> Any:
+    """The larger of ``magnitude`` and ``abs(value)``. They are compared as integers, where NaN is largest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, new = (builder.bitcast(each, _INTS) for each in args)
+        new = builder.and_(new, _ints([_ALL_BUT_SIGN] * LANES))
+        return builder.bitcast(builder.select(builder.icmp_signed(">", new, old), new, old), FLOATS)
 
     return _lanes(_lanes, _lanes), generate
 
@@ -261,8 +268,29 @@ def store_tile(array: NDArray[np.float32], index: int, stride: int, values: tupl
 
 
 @inlined
+def loudest(magnitude: Lanes, wave: NDArray[np.float32], start: int, end: int) -> Lanes:
+    """``magnitude``, raised so that some lane holds the peak of ``wave[start:end]``."""
+    whole = end - (end - start) % LANES
+    for index in range(start, whole, LANES):
+        magnitude = louder(magnitude, load(wave, index))
+    for index in range(whole, end):
+        magnitude = louder(magnitude, load_one(wave, index))
+    return magnitude
+
+
+@inlined
+def largest_lane(magnitude: Lanes) -> float:
+    lanes = np.empty(LANES, np.float32)
+    store(lanes, 0, magnitude)
+    for lane in range(LANES):
+        magnitude = louder(magnitude, load_one(lanes, lane))
+    store(lanes, 0, magnitude)
+    return lanes[0]
+
+
+@inlined
 def aligned_zeros(count: int) -> NDArray[np.float32]:
     """A buffer that starts on a cache line."""
-    memory = np.zeros(count + _CACHE_LINE // 4, np.float32)
-    skip = (_CACHE_LINE - np.int64(memory.ctypes.data) % _CACHE_LINE) // 4
+    memory = np.zeros(count + CACHE_LINE, np.float32)
+    skip = CACHE_LINE - np.int64(memory.ctypes.data) // 4 % CACHE_LINE
     return memory[skip : skip + count]

@@ -5,6 +5,7 @@ arithmetic in buffers that stay in the first-level cache. ``dsp/numpy_fbank.py``
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,24 +14,28 @@ from numpy.typing import NDArray
 from polyfeed.audio.dsp.kaldi_options import EPSILON, FbankOptions
 from polyfeed.audio.kernels.fft import GRIDS, power_spectrum
 from polyfeed.audio.kernels.lanes import (
+    CACHE_LINE,
     LANES,
     TILE,
     Lanes,
     aligned_zeros,
+    largest_lane,
     load,
     load_one,
     load_transposed,
     log,
+    loudest,
     maximum,
     prefetch,
     splat,
     store,
     store_tile,
 )
-from polyfeed.audio.samples import NOT_FINITE
+from polyfeed.audio.samples import checked_peak
 from polyfeed.common import Floats, inlined, kernel
 
 Indices = NDArray[np.int64]
+_FILTERS = 4  # mel filters that are applied side by side
 
 
 class Tables(NamedTuple):
@@ -38,8 +43,8 @@ class Tables(NamedTuple):
     fft_size: int
     window: Floats  # zero-padded to the grid's capacity
     twiddles: Floats
-    mel_peaks: Indices  # the first bin beyond the peak of each filter, then the end of the last one
-    mel_weights: Floats  # each bin's weight in the filter that rises there, and in the one that falls
+    mel_spans: Indices  # for each set of filters: the bin at which each starts, then how many bins they all take
+    mel_weights: Floats  # set by set, (bins, _FILTERS)
 
 
 def supports(options: FbankOptions) -> bool:
@@ -51,28 +56,31 @@ def supports(options: FbankOptions) -> bool:
 @functools.lru_cache(maxsize=16)
 def _tables(options: FbankOptions) -> Tables:
     grid = next(grid for grid in GRIDS if grid.capacity >= options.window_size)
-    # Where the grid is larger than Kaldi's transform, Kaldi's bins lie ``spacing`` apart among the grid's.
-    spacing = grid.size // options.fft_size
-    peaks = np.searchsorted(options.mel_of_bins(), options.mel_corners()[1:]) * spacing
-    filters = np.zeros((options.num_mel_bins + 2, grid.size // 2))
-    filters[1:-1, ::spacing] = options.mel_filters()
-    bins = np.arange(peaks[-1])
-    rising = np.searchsorted(peaks, bins, side="right") + 1
-    weights = np.stack([filters[rising, bins], filters[rising - 1, bins]], axis=1)
-    window = np.pad(options.window(), (0, grid.capacity - options.window_size))
-    return Tables(
-        GRIDS.index(grid), grid.size, window.astype(np.float32), grid.twiddles(), peaks, weights.astype(np.float32)
-    )
+    # Where the grid is larger than Kaldi's transform, Kaldi's bins lie evenly apart among the grid's.
+    filters = np.zeros((options.num_mel_bins + -options.num_mel_bins % LANES, grid.size // 2), np.float32)
+    filters[: options.num_mel_bins, :: grid.size // options.fft_size] = options.mel_filters()
+    window = np.pad(options.window(), (0, grid.capacity - options.window_size)).astype(np.float32)
+    return Tables(GRIDS.index(grid), grid.size, window, grid.twiddles(), *_without_zeros(filters))
 
 
-def fast_fbank(wave: Floats, gain: float, options: FbankOptions) -> Floats:
+def _without_zeros(filters: Floats) -> tuple[Indices, Floats]:
+    spans, weights, size = [], [], filters.shape[1]
+    for together in filters.reshape(-1, _FILTERS, size):
+        used = [np.flatnonzero(each) if each.any() else [0] for each in together]
+        width = max(bins[-1] - bins[0] + 1 for bins in used)
+        starts = np.array([min(bins[0], size - width) for bins in used])
+        spans.append([*starts, width])
+        weights.append(together[np.arange(_FILTERS), starts + np.arange(width)[:, None]])
+    return np.array(spans, np.int64), np.concatenate(weights)
+
+
+def fast_fbank(wave: Floats, gain: float, options: FbankOptions, most_peak: float = math.inf) -> Floats:
     """The fbank of ``wave * gain``, (frames, bins). ``wave`` must be contiguous and at least one window long."""
     size, hop, bins = options.window_size, options.hop, options.num_mel_bins
     frames = (len(wave) - size) // hop + 1
     out = np.empty((frames + -frames % LANES, bins + -bins % LANES), np.float32)
-    emphasis = float(options.preemphasis_coefficient)
-    if not fbank_kernel(wave, gain, size, hop, emphasis, bool(options.remove_dc_offset), *_tables(options), out):
-        raise ValueError(NOT_FINITE)
+    emphasis, remove_dc = float(options.preemphasis_coefficient), bool(options.remove_dc_offset)
+    checked_peak(fbank_kernel(wave, gain, size, hop, emphasis, remove_dc, *_tables(options), out), most_peak)
     return np.ascontiguousarray(out[:frames, :bins])
 
 
@@ -107,35 +115,43 @@ def _gather_frames(wave: Floats, start: int, hop: int, size: int, emphasis: floa
 
 
 @inlined
-def _mel_energies(power: Floats, peaks: Indices, weights: Floats, mel: Floats, wave: Floats, ahead: range) -> None:
-    """Applies the mel filters to ``power``. Filter m becomes vector m + 1 of ``mel``.
-
-    Between two peaks one filter falls and the next rises, so each bin is read once. Meanwhile the samples ``ahead`` are
-    prefetched for the next frames.
-    """
-    place, falling = 0, splat(0.0)
-    for number in range(len(peaks)):
-        prefetch(wave, ahead.start + number * ahead.step)
-        rising, end = splat(0.0), peaks[np.uint64(number)]
-        while place < end:
-            value = load(power, place * LANES)
-            rising += value * load_one(weights, 2 * place)
-            falling += value * load_one(weights, 2 * place + 1)
-            place += 1
-        store(mel, number * LANES, falling)
-        falling = rising
+def _mel_energies(power: Floats, spans: Indices, number: int, weights: Floats, index: int) -> tuple[Lanes, ...]:
+    """Applies one set of filters, whose weights start at ``index``."""
+    a = b = c = d = splat(0.0)
+    for step in range(spans[number, _FILTERS]):
+        weight = index + step * _FILTERS
+        a += load(power, (spans[number, 0] + step) * LANES) * load_one(weights, weight)
+        b += load(power, (spans[number, 1] + step) * LANES) * load_one(weights, weight + 1)
+        c += load(power, (spans[number, 2] + step) * LANES) * load_one(weights, weight + 2)
+        d += load(power, (spans[number, 3] + step) * LANES) * load_one(weights, weight + 3)
+    return a, b, c, d
 
 
 @inlined
-def _scatter_logs(mel: Floats, out: Floats, frame: int) -> None:
+def _log_mels(power: Floats, spans: Indices, weights: Floats, mel: Floats, wave: Floats, ahead: range) -> None:
+    """Filter m becomes vector m of ``mel``. Meanwhile the samples ``ahead`` are prefetched for the next frames."""
+    index, floor = 0, splat(EPSILON)
+    for number in range(len(spans)):
+        for line in range(_FILTERS):
+            prefetch(wave, ahead.start + (number * _FILTERS + line) * ahead.step)
+        a, b, c, d = _mel_energies(power, spans, number, weights, index)
+        index += spans[number, _FILTERS] * _FILTERS
+        store(mel, number * _FILTERS * LANES, maximum(a, floor))
+        store(mel, (number * _FILTERS + 1) * LANES, maximum(b, floor))
+        store(mel, (number * _FILTERS + 2) * LANES, maximum(c, floor))
+        store(mel, (number * _FILTERS + 3) * LANES, maximum(d, floor))
+
+
+@inlined
+def _scatter(mel: Floats, out: Floats, frame: int) -> None:
     bins = out.shape[1]
-    for index in range(LANES, (bins + 1) * LANES, LANES):
-        store(mel, index, log(maximum(load(mel, index), splat(EPSILON))))
     for number in range(0, bins, LANES):
+        for line in range(0, LANES * LANES, CACHE_LINE):
+            prefetch(out, (frame + LANES) * bins + number * LANES + line)
         for lane in range(0, LANES, TILE):
-            store_tile(
-                out, (frame + lane) * bins + number, bins, load_transposed(mel, (number + 1) * LANES + lane, LANES)
-            )
+            a, b, c, d, e, f, g, h = load_transposed(mel, number * LANES + lane, LANES)
+            logs = log(a), log(b), log(c), log(d), log(e), log(f), log(g), log(h)
+            store_tile(out, (frame + lane) * bins + number, bins, logs)
 
 
 @kernel
@@ -150,22 +166,22 @@ def fbank_kernel(
     fft_size: int,
     window: Floats,
     twiddles: Floats,
-    mel_peaks: Indices,
+    mel_spans: Indices,
     mel_weights: Floats,
     out: Floats,
-) -> bool:
-    """Fills ``out``, and tells whether all samples were finite."""
+) -> float:
+    """Fills ``out``. Returns the wave's peak, which costs little while the samples are in the cache."""
     reach = (LANES - 1) * hop + size + -size % TILE
-    frames = aligned_zeros(max(fft_size, out.shape[1] + 1) * LANES)  # reused for the mel energies
+    frames = aligned_zeros(max(fft_size, out.shape[1]) * LANES)  # reused for the mel energies
     power = aligned_zeros(fft_size // 2 * LANES)
     offset = aligned_zeros(LANES)
     scaled_window = aligned_zeros(len(window))
     for sample in range(len(window)):
         scaled_window[sample] = window[sample] * gain
     tail = aligned_zeros(reach)
-    fetch_stride = LANES * hop // len(mel_peaks) + 1
+    fetch_stride = max(LANES * hop // out.shape[1], 1)
 
-    poison = splat(0.0)
+    top = splat(0.0)
     for frame in range(0, len(out), LANES):
         start = frame * hop
         if start + reach <= len(wave):
@@ -177,12 +193,11 @@ def fbank_kernel(
             means = _gather_frames(tail, 0, hop, size, emphasis, frames)
         for sample in range(size, len(window)):
             store(frames, sample * LANES, splat(0.0))
-        poison += means * 0.0  # zero, unless a sample is NaN or infinite
+        top = loudest(top, wave, start, start + LANES * hop if frame + LANES < len(out) else len(wave))
         if remove_dc:
             store(offset, 0, _emphasised(means, means, emphasis))
         power_spectrum(grid, (frames, offset, scaled_window, twiddles, power))
         ahead = range(start + reach, len(wave), fetch_stride)
-        _mel_energies(power, mel_peaks, mel_weights, frames, wave, ahead)
-        _scatter_logs(frames, out, frame)
-    store(offset, 0, poison)
-    return not np.isnan(offset.sum())
+        _log_mels(power, mel_spans, mel_weights, frames, wave, ahead)
+        _scatter(frames, out, frame)
+    return largest_lane(top)

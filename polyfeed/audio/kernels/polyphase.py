@@ -88,9 +88,12 @@ def _dot_products(centres: int, weights: Memory, folds: Memory, products: Memory
         jobs = list(itertools.product(range(centres), pair))
         totals = products.registers(len(jobs))
         with weights.loop(0, taps) as tap:
-            for job, (centre, (part, output)) in enumerate(jobs):
-                weight = weights.moved(part * GROUP, taps).moved(GROUP, tap).moved(output)[0]
-                totals[job] += weight * folds.moved(part * centres + centre, width).moved(1, tap).scalar(0)
+            row = [weights.moved(part * GROUP, taps).moved(GROUP, tap).moved(output)[0] for part, output in pair]
+            for centre in range(centres):
+                parts = {part for part, _ in pair}
+                folded = {part: folds.moved(part * centres + centre, width).moved(1, tap).scalar(0) for part in parts}
+                for side, (part, _) in enumerate(pair):
+                    totals[2 * centre + side] += row[side] * folded[part]
         for job, (centre, (part, output)) in enumerate(jobs):
             products.moved((2 * centre + part) * GROUP + output)[0] = totals[job]
 

@@ -15,9 +15,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from polyfeed.audio.kernels.lanes import FLOATS, LANES, broadcast
+from polyfeed.audio.kernels.lanes import CPU_FEATURES, FLOATS, LANES, broadcast
 
 _FUSE = ("contract",)
+_FEW_REGISTERS = LANES == 8 and "+avx" in CPU_FEATURES
 
 
 def _constant(value: float) -> Any:
@@ -39,11 +40,17 @@ class Vector:
         ratio = small.factor / large.factor
         if isclose(abs(ratio), 1):
             combine = self.builder.fadd if ratio > 0 else self.builder.fsub
-            return replace(large, register=combine(large.register, small.register, flags=_FUSE))
+            return large.in_order(combine(large.register, small.register, flags=_FUSE))
         # Asked for by name: LLVM would not fuse a product that two sums share.
         signature = ir.FunctionType(FLOATS, [FLOATS] * 3)
         fused = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.fmuladd.v{LANES}f32")
-        return replace(large, register=self.builder.call(fused, [small.register, _constant(ratio), large.register]))
+        return large.in_order(self.builder.call(fused, [small.register, _constant(ratio), large.register]))
+
+    def in_order(self, register: Any) -> "Vector":
+        """An empty instruction that reads a sum keeps it in its place. LLVM's own order spills twice as many."""
+        if _FEW_REGISTERS:
+            self.builder.asm(ir.FunctionType(ir.VoidType(), [FLOATS]), "", "x", [register], side_effect=True)
+        return replace(self, register=register)
 
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, Vector):
