@@ -4,7 +4,6 @@ import math
 from typing import cast
 
 import numpy as np
-import soxr
 from numpy.typing import ArrayLike, NDArray
 
 from polyfeed.audio.kernels.lanes import largest_lane, loudest, splat
@@ -73,14 +72,3 @@ def checked_samples(samples: ArrayLike) -> Samples:
     if wave.dtype != np.int16:
         checked_peak(_peak(wave), MOST_PEAK)
     return wave
-
-
-def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:
-    return -(-samples * to_rate // from_rate)
-
-
-def resample(wave: Wave, from_rate: int, to_rate: int) -> Wave:
-    # soxr rounds the length; trailing zeros, which it assumes anyway, make it long enough to cut.
-    padded = np.concatenate([wave, np.zeros(-(-from_rate // to_rate), np.float32)])
-    resampled = soxr.resample(padded, from_rate, to_rate)[: resampled_length(len(wave), from_rate, to_rate)]
-    return np.clip(resampled, -1, 1, out=resampled)

@@ -17,7 +17,8 @@ from polyfeed.audio.decoding.sndfile import Sndfile
 from polyfeed.audio.decoding.source import Source
 from polyfeed.audio.decoding.tags import after_tags, before_tags
 from polyfeed.audio.decoding.wav import HEAD, open_plain_wav
-from polyfeed.audio.samples import FULL_SCALE, resample, resampled_length
+from polyfeed.audio.dsp.rate import resample, resampled_length
+from polyfeed.audio.samples import FULL_SCALE
 
 MOST_PARTS = 1000
 RATES = range(100, 1_000_001)

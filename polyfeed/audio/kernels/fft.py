@@ -82,12 +82,28 @@ def transform(point: Callable[[int], Complex], size: int) -> Bins:
     if size == 1:
         yield 0, point(0)
         return
+    if size % 2:
+        yield from _odd_transform(point, size)
+        return
     half = size // 2
     evens = _staged(transform(lambda n: point(2 * n), half), 2 * half)
     odds = _staged(transform(lambda n: point(2 * n + 1), half), 2 * half)
     for (k, even), (_, odd) in zip(evens, odds, strict=True):
         turned = odd * _turn(k / size)
         yield from [(k, even + turned), (k + half, even - turned)]
+
+
+def _odd_transform(point: Callable[[int], Complex], size: int) -> Bins:
+    """Points n and size - n share their cosines, and so do bins k and size - k."""
+    first, pairs = point(0), []
+    for n in range(1, size // 2 + 1):
+        early, late = point(n), point(size - n)
+        pairs.append((n, early + late, early - late))
+    yield 0, sum((both for _, both, _ in pairs), first)
+    for k in range(1, size // 2 + 1):
+        cosines = sum((both * Complex(_turn(n * k / size).real) for n, both, _ in pairs), first)
+        sines = sum((apart * Complex(0.0, _turn(n * k / size).imag) for n, _, apart in pairs), Complex(0.0))
+        yield from [(k, cosines + sines), (size - k, cosines - sines)]
 
 
 def real_transform(sample: Callable[[int], Any], size: int) -> Bins:

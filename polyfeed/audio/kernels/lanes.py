@@ -136,6 +136,14 @@ def maximum(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def minimum(typing: Any, left: Any, right: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), *args)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
 def louder(typing: Any, magnitude: Any, value: Any) -> Any:
     """The larger of ``magnitude`` and ``abs(value)``. They are compared as integers, where NaN is largest."""
 
@@ -256,6 +264,11 @@ def log(value: Lanes) -> Lanes:
 
 
 @inlined
+def clipped(value: Lanes) -> Lanes:
+    return minimum(maximum(value, splat(-1.0)), splat(1.0))
+
+
+@inlined
 def store_tile(array: NDArray[np.float32], index: int, stride: int, values: tuple[Lanes, ...]) -> None:
     store(array, index, values[0])
     store(array, index + stride, values[1])
@@ -286,6 +299,19 @@ def largest_lane(magnitude: Lanes) -> float:
         magnitude = louder(magnitude, load_one(lanes, lane))
     store(lanes, 0, magnitude)
     return lanes[0]
+
+
+@inlined
+def fetch(samples: NDArray[Any], first: int, scale: float, wave: NDArray[np.float32]) -> None:
+    """``wave`` becomes the samples from ``first`` on, with zeros where there are none."""
+    start = min(max(-first, 0), len(wave))
+    end = max(min(len(samples) - first, len(wave)), start)
+    for index in range(start):
+        wave[np.uint64(index)] = 0
+    for index in range(start, end):
+        wave[np.uint64(index)] = np.float32(samples[np.uint64(first + index)]) * np.float32(scale)
+    for index in range(end, len(wave)):
+        wave[np.uint64(index)] = 0
 
 
 @inlined

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyfeed.audio.kernels.lanes import LANES, aligned_zeros, load, reverse, store
+from polyfeed.audio.kernels.lanes import LANES, aligned_zeros, fetch, load, reverse, store
 from polyfeed.audio.kernels.unrolled import Memory, unrolled
 from polyfeed.audio.samples import Samples, Wave
 from polyfeed.common import Floats, inlined, kernel
@@ -56,19 +56,6 @@ def _aligned_copy(values: Floats) -> Floats:
     for index in range(len(values)):
         copy[index] = values[index]
     return copy
-
-
-@inlined
-def _fetch(samples: Samples, first: int, scale: float, wave: Wave) -> None:
-    """``wave`` becomes the samples from ``first`` on, with zeros where there are none."""
-    start = min(max(-first, 0), len(wave))
-    end = max(min(len(samples) - first, len(wave)), start)
-    for index in range(start):
-        wave[np.uint64(index)] = 0
-    for index in range(start, end):
-        wave[np.uint64(index)] = np.float32(samples[np.uint64(first + index)]) * np.float32(scale)
-    for index in range(end, len(wave)):
-        wave[np.uint64(index)] = 0
 
 
 @inlined
@@ -116,7 +103,7 @@ def resample(samples: Samples, scale: float, weights: Floats, advance: int, step
     wave, folds = aligned_zeros(CENTRES * advance + 2 * width), aligned_zeros(2 * CENTRES * width)
     products = aligned_zeros(2 * CENTRES * GROUP)
     for first in range(0, rounds * CENTRES, CENTRES):
-        _fetch(samples, first * advance - width, scale, wave)
+        fetch(samples, first * advance - width, scale, wave)
         for centre in range(CENTRES):
             _fold(wave, width + centre * advance, width, folds, centre * width)
         for group in range(groups):
