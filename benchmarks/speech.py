@@ -29,11 +29,11 @@ from polyfeed.text import HAN
 from polyfeed.text.languages import language_named
 from polyfeed.text.normalising import plain
 
-GROUPS = ("fbank", "files", "text", "epoch")
+GROUPS = ("fbank", "files", "decoding", "text", "epoch")
 FBANK, EPOCH = "Fbank", "An epoch of stage 3"
+OWN_DECODERS = (Stored("WAV", "WAV", "PCM_16", 16000, 6), Stored("FLAC", "FLAC", "PCM_16", 16000, 2.4))
 FILES = (
-    Stored("WAV", "WAV", "PCM_16", 16000, 6),
-    Stored("FLAC", "FLAC", "PCM_16", 16000, 2.4),
+    *OWN_DECODERS,
     Stored("44.1 kHz WAV", "WAV", "PCM_16", 44100, 4),
     Stored("48 kHz WAV", "WAV", "PCM_16", 48000, 4.5),
     Stored("48 kHz MP3", "MP3", "MPEG_LAYER_III", 48000, 2.1),
@@ -63,6 +63,8 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | str]:
     if "files" in args.only:
         for stored in FILES:
             yield from speech_audio.file_to_fbank(stored, waves, folder, -(-repeats // 2))
+    if "decoding" in args.only:
+        yield from (speech_audio.decoding(stored, waves, folder, repeats) for stored in OWN_DECODERS)
     if "text" in args.only:
         texts = [row.text for path in args.manifests for row in open_manifest(path)[:MOST_TEXTS]]
         for work, lang, target in (("Mandarin to phones", "zh", 20), ("English to phones", "en", 10)):

@@ -1,5 +1,6 @@
 """The rows of the speech benchmark that take one clip at a time."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -98,6 +99,21 @@ def file_to_fbank(stored: Stored, waves: list[Floats], folder: Path, repeats: in
     decoding = speeds.pop("decoding")
     yield Result(stored.work, "soundfile + soxr + lhotse", stored.target, speeds)
     yield f"  {speeds['polyfeed'] / decoding:.0%} of the speed of its decoding alone: {decoding:,.0f} x real time"
+
+
+def decoding(stored: Stored, waves: list[Floats], folder: Path, repeats: int) -> Result:
+    """A decoder of our own beside libsndfile at its fastest: given a descriptor, and asked for int16."""
+
+    def through_libsndfile(path: str) -> Any:
+        with soundfile.SoundFile(os.open(path, os.O_RDONLY)) as file:
+            return file.read(dtype="int16", always_2d=True)
+
+    work, paths = f"Decoding {stored.name}", stored.write(waves, folder)
+    readers = {"polyfeed": audio.read_channels, "libsndfile": through_libsndfile}
+    if not all(np.array_equal(audio.read_channels(path), through_libsndfile(path)) for path in paths):
+        raise SystemExit(f"{work}: polyfeed and libsndfile differ")
+    calls = {who: [partial(read, path) for path in paths] for who, read in readers.items()}
+    return Result(work, "libsndfile", None, _speeds(calls, sum(map(len, waves)) / RATE, repeats))
 
 
 @inlined
