@@ -110,7 +110,7 @@ def _as_samples(frames: NDArray[Any], recording: Recording, channel: int | None,
     if frames.dtype.kind == "f" and (top := peak(as_wave(samples))) > 1 and not recording.lossy:
         samples = samples / np.float32(top)
     if recording.rate != sample_rate:
-        return resample(as_wave(samples), recording.rate, sample_rate)
+        return resample(samples, recording.rate, sample_rate)
     return np.clip(samples, -1, 1) if recording.lossy else samples
 
 

@@ -24,8 +24,8 @@ from polyfeed.audio.kernels.downsample import (
     plain_downsample,
     tables_for,
 )
-from polyfeed.audio.samples import Wave, as_wave
-from polyfeed.common import Floats
+from polyfeed.audio.samples import Samples, Wave, as_samples, as_wave
+from polyfeed.common import Floats, kernel
 
 _SILENCE_SECONDS = 0.01  # zeros for twice as long are always noticed
 _MOST_ROUNDING = 2e-6  # of full scale
@@ -40,22 +40,22 @@ def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:
     return -(-samples * to_rate // from_rate)
 
 
-def resample(wave: Wave, from_rate: int, to_rate: int) -> Wave:
+def resample(samples: Samples, from_rate: int, to_rate: int) -> Wave:
     """Clips what overshoots full scale."""
-    length = resampled_length(len(wave), from_rate, to_rate)
+    samples, length = as_samples(samples), resampled_length(len(samples), from_rate, to_rate)
     lowering = _filter(from_rate, to_rate) if to_rate < from_rate else None
-    if lowering is None or _holds_silence(wave, math.ceil(_SILENCE_SECONDS * from_rate)):
-        resampled = _through_soxr(wave, from_rate, to_rate)
+    if lowering is None or _holds_silence(samples, math.ceil(_SILENCE_SECONDS * from_rate)):
+        resampled = _through_soxr(as_wave(samples), from_rate, to_rate)
         return np.clip(resampled, -1, 1, out=resampled)
-    resampled = downsample(as_wave(wave), lowering.tables, length)
-    if len(opening := lowering.opening[:length, : len(wave)]):
-        resampled[: len(opening)] = np.einsum("oi,i", opening, wave[: opening.shape[1]]).clip(-1, 1)
+    resampled = downsample(samples, lowering.tables, length)
+    _redo_opening(resampled, as_wave(samples[: lowering.opening.shape[1]]), lowering.opening)
     return resampled
 
 
 def warm_up_resampling() -> None:
-    """Compiles or loads the kernel, so that forked workers inherit it."""
-    resample(np.ones(1, np.float32), 48000, 16000)
+    """Compiles or loads the kernels, so that forked workers inherit them."""
+    for kind in (np.float32, np.int16):
+        resample(np.ones(1, kind), 48000, 16000)
 
 
 def _through_soxr(wave: Wave, from_rate: int, to_rate: int) -> Wave:
@@ -65,9 +65,24 @@ def _through_soxr(wave: Wave, from_rate: int, to_rate: int) -> Wave:
     return soxr.resample(padded, from_rate, to_rate)[: resampled_length(len(wave), from_rate, to_rate)]
 
 
-def _holds_silence(wave: Wave, span: int) -> bool:
-    stretches = wave[: len(wave) - len(wave) % span].reshape(-1, span)
-    return not stretches[stretches[:, 0] == 0].any(axis=1).all()
+@kernel
+def _holds_silence(samples: Samples, span: int) -> bool:
+    for start in range(0, len(samples) - span + 1, span):
+        index = start
+        while samples[index] == 0:
+            index += 1
+            if index == start + span:
+                return True
+    return False
+
+
+@kernel
+def _redo_opening(resampled: Wave, first_inputs: Wave, opening: Floats) -> None:
+    for output in range(min(len(opening), len(resampled))):
+        total = 0.0
+        for index in range(len(first_inputs)):
+            total += opening[output, index] * first_inputs[index]
+        resampled[output] = min(max(total, -1.0), 1.0)
 
 
 @functools.lru_cache(maxsize=16)

@@ -18,7 +18,7 @@ from polyfeed.audio.kernels.fft import Complex, transform
 from polyfeed.audio.kernels.lanes import (
     LANES,
     TILE,
-    aligned_zeros,
+    aligned_empty,
     clipped,
     fetch,
     load,
@@ -28,7 +28,7 @@ from polyfeed.audio.kernels.lanes import (
     store_tile,
 )
 from polyfeed.audio.kernels.unrolled import Memory, unrolled
-from polyfeed.audio.samples import Wave
+from polyfeed.audio.samples import FULL_SCALE, Samples, Wave
 from polyfeed.common import Floats, Integers, inlined, kernel
 
 REACH = 96  # outputs on each side of a sample that the filter spreads it over
@@ -36,6 +36,7 @@ _RADICES = (3, 4, 5, 7, 8, 9, 16)  # sizes of the unrolled transforms that a blo
 _MOST_INPUTS, _MOST_OUTPUTS = 8192, 1280  # of a block; longer ones outgrow the second-level cache
 _KEPT_STEP = 16  # whole vectors at either width
 _POINT = 2 * LANES  # floats: a vector of real parts, then one of imaginary parts
+_NO_FLOATS, _NO_INTEGERS = np.zeros(0, np.float32), np.zeros(0, np.int16)
 
 
 class Blocks(NamedTuple):
@@ -49,7 +50,7 @@ class Plan(NamedTuple):
     """A transform in place, which takes its points in a shuffled order and leaves the bins in theirs."""
 
     size: int
-    places: Integers  # of each point
+    places: Integers  # of each point, in floats
     passes: Integers  # (passes, 3): the place in _RADICES, the radix, and the size of the transforms that it joins
     twiddles: Floats  # pass by pass, (size joined, radix, 2)
 
@@ -97,7 +98,7 @@ def _plan(size: int) -> Plan:
         places = (places[:, None] + joined * np.arange(radix)).ravel()
     spare = np.full(-size % TILE, size)  # points are stored a tile at a time
     turns = np.concatenate(twiddles).astype(np.complex64).view(np.float32)
-    return Plan(size, np.r_[places, spare], np.array(passes), turns)
+    return Plan(size, np.r_[places, spare] * _POINT, np.array(passes), turns)
 
 
 def tables_for(blocks: Blocks, response: NDArray[np.float64]) -> Tables:
@@ -139,13 +140,13 @@ def _transform(points: Floats, plan: Plan) -> None:
 
 
 @inlined
-def _gather(wave: Wave, start: int, advance: int, places: Integers, points: Floats) -> None:
+def _gather(samples: Samples, scale: float, start: int, advance: int, places: Integers, points: Floats) -> None:
     """The blocks from ``start``, ``advance`` apart, become the points of the forward transform."""
-    for part in range(2):
-        for sample in range(0, len(places), TILE):
-            tile = load_transposed(wave, start + part * advance + sample, 2 * advance)
+    for sample in range(0, len(places), TILE):
+        for part in range(2):
+            tile = load_transposed(samples, start + part * advance + sample, 2 * advance)
             for n in range(TILE):
-                store(points, places[np.uint64(sample + n)] * _POINT + part * LANES, tile[n])
+                store(points, places[np.uint64(sample + n)] + part * LANES, tile[n] * scale)
 
 
 @inlined
@@ -154,7 +155,7 @@ def _filter(spectrum: Floats, size: int, gains: Floats, backward: Plan, points: 
     for point in range(backward.size):
         k = point if 2 * point < backward.size else point - backward.size
         source, gain = (size - k if k > 0 else -k) * _POINT, load_one(gains, abs(k))
-        place = backward.places[np.uint64(point)] * _POINT
+        place = backward.places[np.uint64(point)]
         store(points, place, load(spectrum, source) * gain)
         store(points, place + LANES, load(spectrum, source + LANES) * gain)
 
@@ -171,20 +172,32 @@ def _scatter(points: Floats, kept: int, out: Wave, start: int) -> None:
                 store_tile(out, start + (2 * lane + part) * kept + sample, 2 * kept, tile)
 
 
-@kernel
-def downsample(wave: Wave, tables: Tables, length: int) -> Wave:
+def downsample(samples: Samples, tables: Tables, length: int) -> Wave:
     """The first ``length`` outputs, clipped to full scale."""
+    # One signature for both kinds of samples halves the time to compile.
+    floats, integers = (_NO_FLOATS, samples) if samples.dtype == np.int16 else (samples, _NO_INTEGERS)
+    return _downsample(floats, integers, tables, length)
+
+
+@kernel
+def _downsample(floats: Wave, integers: NDArray[np.int16], tables: Tables, length: int) -> Wave:
     inputs, outputs, kept, lead = tables.blocks
-    advance, skipped = kept * inputs // outputs, lead - REACH
+    advance, skipped, places = kept * inputs // outputs, lead - REACH, tables.forward.places
     out = np.empty(skipped + length + 2 * LANES * kept, np.float32)
-    spectrum, low_bins = aligned_zeros((inputs + 1) * _POINT), aligned_zeros(outputs * _POINT)
+    spectrum, low_bins = aligned_empty((inputs + 1) * _POINT), aligned_empty(outputs * _POINT)
     padded = np.empty((2 * LANES - 1) * advance + inputs + TILE, np.float32)
     for first in range(0, skipped + length, 2 * LANES * kept):
-        source, start = wave, (first - lead) * inputs // outputs
-        if start < 0 or start + len(padded) > len(wave):
-            fetch(wave, start, 1.0, padded)  # never read beyond the ends
-            source, start = padded, 0
-        _gather(source, start, advance, tables.forward.places, spectrum)
+        start = (first - lead) * inputs // outputs
+        # Never read beyond the ends: the first and last blocks come from a padded copy.
+        is_inside = 0 <= start <= max(len(floats), len(integers)) - len(padded)
+        if len(integers) and is_inside:
+            _gather(integers, 1 / FULL_SCALE, start, advance, places, spectrum)
+        else:
+            if len(integers):
+                fetch(integers, start, 1 / FULL_SCALE, padded)
+            elif not is_inside:
+                fetch(floats, start, 1.0, padded)
+            _gather(floats if is_inside else padded, 1.0, start if is_inside else 0, advance, places, spectrum)
         # A loop, so that the transform is compiled once.
         for points, plan in ((spectrum, tables.forward), (low_bins, tables.backward)):
             _transform(points, plan)

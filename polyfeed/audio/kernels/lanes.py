@@ -177,14 +177,14 @@ def _interleaving(run: int, span: int) -> list[list[int]]:
     ]
 
 
-def _transposed(builder: Any, first: Any, stride: Any) -> list[Any]:
+def _transposed(builder: Any, first: Any, element: Any, stride: Any) -> list[Any]:
     """Emits the loads and shuffles of :func:`load_transposed`."""
     half = LANES // 2
-    half_pointer = ir.VectorType(ir.FloatType(), half).as_pointer()
+    half_pointer = ir.VectorType(element, half).as_pointer()
 
     def load_half(row: int, column: int) -> Any:
         distance = builder.add(builder.mul(stride, stride.type(row)), stride.type(column))
-        return builder.load(builder.bitcast(builder.gep(first, [distance]), half_pointer), align=4)
+        return builder.load(builder.bitcast(builder.gep(first, [distance]), half_pointer), align=2)
 
     def shuffle(left: Any, right: Any, pattern: Sequence[int]) -> Any:
         return builder.shuffle_vector(left, right, _ints(pattern))
@@ -198,6 +198,8 @@ def _transposed(builder: Any, first: Any, stride: Any) -> list[Any]:
     for column in range(0, TILE, half):
         # The loads join the halves, which spares the slow shuffles across them.
         rows = [shuffle(load_half(row, column), load_half(row + half, column), range(LANES)) for row in range(half)]
+        if isinstance(element, ir.IntType):
+            rows = [builder.sitofp(row, FLOATS) for row in rows]
         if half == 4:
             vectors += transposed_four(rows)
         else:
@@ -208,13 +210,15 @@ def _transposed(builder: Any, first: Any, stride: Any) -> list[Any]:
 
 @intrinsic
 def load_transposed(typing: Any, array: Any, index: Any, stride: Any) -> Any:
-    """``TILE`` vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
+    """``TILE`` vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``, from floats or int16."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vectors = _transposed(builder, _address(context, builder, signature, args), args[2])
+        first = _address(context, builder, signature, args)
+        vectors = _transposed(builder, first, context.get_data_type(array.dtype), args[2])
         return context.make_tuple(builder, signature.return_type, vectors)
 
-    return (types.UniTuple(_lanes, TILE)(array, index, types.intp), generate) if _is_float_array(array) else None
+    holds_samples = _is_float_array(array) or array == types.int16[::1]
+    return (types.UniTuple(_lanes, TILE)(array, index, types.intp), generate) if holds_samples else None
 
 
 @intrinsic
@@ -315,8 +319,8 @@ def fetch(samples: NDArray[Any], first: int, scale: float, wave: NDArray[np.floa
 
 
 @inlined
-def aligned_zeros(count: int) -> NDArray[np.float32]:
+def aligned_empty(count: int) -> NDArray[np.float32]:
     """A buffer that starts on a cache line."""
-    memory = np.zeros(count + CACHE_LINE, np.float32)
+    memory = np.empty(count + CACHE_LINE, np.float32)
     skip = CACHE_LINE - np.int64(memory.ctypes.data) // 4 % CACHE_LINE
     return memory[skip : skip + count]

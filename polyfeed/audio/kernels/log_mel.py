@@ -18,7 +18,8 @@ from polyfeed.audio.kernels.lanes import (
     LANES,
     TILE,
     Lanes,
-    aligned_zeros,
+    aligned_empty,
+    fetch,
     largest_lane,
     load,
     load_one,
@@ -128,7 +129,7 @@ def _mel_energies(power: Floats, spans: Indices, number: int, weights: Floats, i
 
 
 @inlined
-def _log_mels(power: Floats, spans: Indices, weights: Floats, mel: Floats, wave: Floats, ahead: range) -> None:
+def _floored_mels(power: Floats, spans: Indices, weights: Floats, mel: Floats, wave: Floats, ahead: range) -> None:
     """Filter m becomes vector m of ``mel``. Meanwhile the samples ``ahead`` are prefetched for the next frames."""
     index, floor = 0, splat(EPSILON)
     for number in range(len(spans)):
@@ -143,7 +144,7 @@ def _log_mels(power: Floats, spans: Indices, weights: Floats, mel: Floats, wave:
 
 
 @inlined
-def _scatter(mel: Floats, out: Floats, frame: int) -> None:
+def _scatter_logs(mel: Floats, out: Floats, frame: int) -> None:
     bins = out.shape[1]
     for number in range(0, bins, LANES):
         for line in range(0, LANES * LANES, CACHE_LINE):
@@ -172,13 +173,13 @@ def fbank_kernel(
 ) -> float:
     """Fills ``out``. Returns the wave's peak, which costs little while the samples are in the cache."""
     reach = (LANES - 1) * hop + size + -size % TILE
-    frames = aligned_zeros(max(fft_size, out.shape[1]) * LANES)  # reused for the mel energies
-    power = aligned_zeros(fft_size // 2 * LANES)
-    offset = aligned_zeros(LANES)
-    scaled_window = aligned_zeros(len(window))
+    frames = aligned_empty(max(fft_size, out.shape[1]) * LANES)  # reused for the mel energies
+    power = aligned_empty(fft_size // 2 * LANES)
+    offset = aligned_empty(LANES)
+    scaled_window = aligned_empty(len(window))
     for sample in range(len(window)):
         scaled_window[sample] = window[sample] * gain
-    tail = aligned_zeros(reach)
+    tail = aligned_empty(reach)
     fetch_stride = max(LANES * hop // out.shape[1], 1)
 
     top = splat(0.0)
@@ -188,16 +189,14 @@ def fbank_kernel(
             means = _gather_frames(wave, start, hop, size, emphasis, frames)
         else:
             # Never read past the end: the last frames come from a padded copy.
-            for sample in range(len(wave) - start):
-                tail[np.uint64(sample)] = wave[np.uint64(start + sample)]
+            fetch(wave, start, 1.0, tail)
             means = _gather_frames(tail, 0, hop, size, emphasis, frames)
         for sample in range(size, len(window)):
             store(frames, sample * LANES, splat(0.0))
         top = loudest(top, wave, start, start + LANES * hop if frame + LANES < len(out) else len(wave))
-        if remove_dc:
-            store(offset, 0, _emphasised(means, means, emphasis))
+        store(offset, 0, _emphasised(means, means, emphasis) if remove_dc else splat(0.0))
         power_spectrum(grid, (frames, offset, scaled_window, twiddles, power))
         ahead = range(start + reach, len(wave), fetch_stride)
-        _log_mels(power, mel_spans, mel_weights, frames, wave, ahead)
-        _scatter(frames, out, frame)
+        _floored_mels(power, mel_spans, mel_weights, frames, wave, ahead)
+        _scatter_logs(frames, out, frame)
     return largest_lane(top)

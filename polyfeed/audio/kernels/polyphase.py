@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyfeed.audio.kernels.lanes import LANES, aligned_zeros, fetch, load, reverse, store
+from polyfeed.audio.kernels.lanes import LANES, aligned_empty, fetch, load, reverse, store
 from polyfeed.audio.kernels.unrolled import Memory, unrolled
 from polyfeed.audio.samples import Samples, Wave
 from polyfeed.common import Floats, inlined, kernel
@@ -52,7 +52,7 @@ def folded_tables(
 
 @kernel
 def _aligned_copy(values: Floats) -> Floats:
-    copy = aligned_zeros(len(values))
+    copy = aligned_empty(len(values))
     for index in range(len(values)):
         copy[index] = values[index]
     return copy
@@ -100,8 +100,8 @@ def resample(samples: Samples, scale: float, weights: Floats, advance: int, step
     width, side = taps + -taps % LANES, groups * GROUP
     rounds = (length + step) // (CENTRES * step) + 1
     out = np.empty(rounds * CENTRES * step + 2 * side, np.float32)
-    wave, folds = aligned_zeros(CENTRES * advance + 2 * width), aligned_zeros(2 * CENTRES * width)
-    products = aligned_zeros(2 * CENTRES * GROUP)
+    wave, folds = aligned_empty(CENTRES * advance + 2 * width), aligned_empty(2 * CENTRES * width)
+    products = aligned_empty(2 * CENTRES * GROUP)
     for first in range(0, rounds * CENTRES, CENTRES):
         fetch(samples, first * advance - width, scale, wave)
         for centre in range(CENTRES):
