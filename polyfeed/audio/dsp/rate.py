@@ -29,6 +29,7 @@ from polyfeed.common import Floats, kernel
 
 _SILENCE_SECONDS = 0.01  # zeros for twice as long are always noticed
 _MOST_ROUNDING = 2e-6  # of full scale
+_STEEPEST = 6  # inputs an output; beyond, soxr has more stages, which take long to settle
 
 
 class _Filter(NamedTuple):
@@ -89,7 +90,7 @@ def _redo_opening(resampled: Wave, first_inputs: Wave, opening: Floats) -> None:
 def _filter(from_rate: int, to_rate: int) -> _Filter | None:
     """Measured from soxr. None where the kernel has no blocks for these rates, or would give other samples."""
     ratio = Fraction(from_rate, to_rate)
-    if (blocks := choose_blocks(ratio)) is None:
+    if ratio > _STEEPEST or (blocks := choose_blocks(ratio)) is None:
         return None
     tables = tables_for(blocks, _response(blocks, from_rate, to_rate))
     noise = (rng.uniform(0, blocks.inputs) - 0.5).astype(np.float32)

@@ -18,14 +18,17 @@ from polyfeed.audio.kernels.fft import Complex, transform
 from polyfeed.audio.kernels.lanes import (
     LANES,
     TILE,
+    Lanes,
     aligned_empty,
-    clipped,
     fetch,
     load,
     load_one,
     load_transposed,
+    load_transposed_int16,
+    maximum,
+    minimum,
+    splat,
     store,
-    store_tile,
 )
 from polyfeed.audio.kernels.unrolled import Memory, unrolled
 from polyfeed.audio.samples import FULL_SCALE, Samples, Wave
@@ -33,7 +36,7 @@ from polyfeed.common import Floats, Integers, inlined, kernel
 
 REACH = 96  # outputs on each side of a sample that the filter spreads it over
 _RADICES = (3, 4, 5, 7, 8, 9, 16)  # sizes of the unrolled transforms that a block's is made of
-_MOST_INPUTS, _MOST_OUTPUTS = 8192, 1280  # of a block; longer ones outgrow the second-level cache
+_MOST_INPUTS, _MOST_OUTPUTS = 7200, 1280  # of a block; longer ones outgrow the second-level cache
 _KEPT_STEP = 16  # whole vectors at either width
 _POINT = 2 * LANES  # floats: a vector of real parts, then one of imaginary parts
 _NO_FLOATS, _NO_INTEGERS = np.zeros(0, np.float32), np.zeros(0, np.int16)
@@ -51,7 +54,7 @@ class Plan(NamedTuple):
 
     size: int
     places: Integers  # of each point, in floats
-    passes: Integers  # (passes, 3): the place in _RADICES, the radix, and the size of the transforms that it joins
+    steps: Integers  # a row for each call of _join, as _transform names its columns
     twiddles: Floats  # pass by pass, (size joined, radix, 2)
 
 
@@ -59,7 +62,8 @@ class Tables(NamedTuple):
     blocks: Blocks
     forward: Plan
     backward: Plan
-    gains: Floats  # of the bins from 0 to half the outputs
+    sources: Integers  # for each point of the backward transform: the place of its bin in the forward one
+    gains: Floats  # and the filter's gain there
 
 
 def _radices(size: int) -> tuple[int, ...]:
@@ -90,27 +94,36 @@ def choose_blocks(ratio: Fraction) -> Blocks | None:
 
 
 def _plan(size: int) -> Plan:
-    places, passes, twiddles = np.zeros(1, np.int64), [], []
+    places, passes, twiddles = np.zeros(1, np.int64), [], np.zeros(0, np.complex64)
     for radix in _radices(size):
         joined = len(places)
-        passes.append([_RADICES.index(radix), radix, joined])
-        twiddles.append(np.exp(-2j * np.pi * np.outer(np.arange(joined), np.arange(radix)) / (joined * radix)).ravel())
+        passes.append((radix, joined, 2 * len(twiddles)))
+        turns = np.outer(np.arange(joined), np.arange(radix)).ravel() / (joined * radix)
+        twiddles = np.r_[twiddles, np.exp(-2j * np.pi * turns).astype(np.complex64)]
         places = (places[:, None] + joined * np.arange(radix)).ravel()
-    spare = np.full(-size % TILE, size)  # points are stored a tile at a time
-    turns = np.concatenate(twiddles).astype(np.complex64).view(np.float32)
-    return Plan(size, np.r_[places, spare] * _POINT, np.array(passes), turns)
+    # Each part that the last pass joins is finished before the next is begun, while it is in the first-level cache.
+    parts = [(first, joined, each) for first in range(0, size, joined) for each in passes[:-1]]
+    steps = [
+        (_RADICES.index(radix), first * _POINT, first_twiddle, joined, count // (radix * joined))
+        for first, count, (radix, joined, first_twiddle) in [*parts, (0, size, passes[-1])]
+    ]
+    spare = np.full(-size % (2 * TILE), size)  # points are stored whole tiles at a time
+    return Plan(size, np.r_[places, spare] * _POINT, np.array(steps), twiddles.view(np.float32))
 
 
 def tables_for(blocks: Blocks, response: NDArray[np.float64]) -> Tables:
     """``response`` is the filter's gain at the bins of a block, up to half its outputs."""
-    return Tables(blocks, _plan(blocks.inputs), _plan(blocks.outputs), (response / blocks.inputs).astype(np.float32))
+    # Taking bin -k as point k makes the second transform run backward.
+    bins = -np.fft.fftfreq(blocks.outputs, 1 / blocks.outputs).round().astype(np.int64)
+    gains = (response[np.abs(bins)] / blocks.inputs).astype(np.float32)
+    return Tables(blocks, _plan(blocks.inputs), _plan(blocks.outputs), bins % blocks.inputs * _POINT, gains)
 
 
 def plain_downsample(wave: Wave, tables: Tables, length: int) -> Wave:
     inputs, outputs, kept, lead = tables.blocks
     padded = np.pad(wave.astype(np.float64), (lead * inputs // outputs, 2 * inputs))
     blocks = np.lib.stride_tricks.sliding_window_view(padded, inputs)[:: kept * inputs // outputs]
-    low_bins = np.fft.rfft(blocks)[:, : len(tables.gains)] * tables.gains
+    low_bins = np.fft.rfft(blocks)[:, : outputs // 2 + 1] * tables.gains[: outputs // 2 + 1]
     samples = np.fft.irfft(low_bins, outputs, norm="forward")[:, REACH : REACH + kept].ravel()
     return samples[lead - REACH :][:length].clip(-1, 1).astype(np.float32)
 
@@ -132,44 +145,58 @@ def _join(radix: int, points: Memory, twiddles: Memory, joined: Any, groups: Any
 
 @inlined
 def _transform(points: Floats, plan: Plan) -> None:
-    start = 0
-    for number in range(len(plan.passes)):
-        variant, radix, joined = plan.passes[number, 0], plan.passes[number, 1], plan.passes[number, 2]
-        _join(variant, (points, plan.twiddles[start:], joined, plan.size // (radix * joined)))
-        start += 2 * radix * joined
+    for step in plan.steps:
+        variant, first, first_twiddle, joined, groups = step[0], step[1], step[2], step[3], step[4]
+        _join(variant, (points[first:], plan.twiddles[first_twiddle:], joined, groups))
 
 
 @inlined
-def _gather(samples: Samples, scale: float, start: int, advance: int, places: Integers, points: Floats) -> None:
+def _place(tile: tuple[Lanes, ...], places: Integers, sample: int, part: int, points: Floats) -> None:
+    """``part`` is 0 for the real parts, and 1 for the imaginary ones."""
+    for n in range(TILE):
+        store(points, places[np.uint64(sample + n)] + part * LANES, tile[n])
+
+
+@inlined
+def _gather(wave: Wave, start: int, advance: int, places: Integers, points: Floats) -> None:
     """The blocks from ``start``, ``advance`` apart, become the points of the forward transform."""
     for sample in range(0, len(places), TILE):
         for part in range(2):
-            tile = load_transposed(samples, start + part * advance + sample, 2 * advance)
-            for n in range(TILE):
-                store(points, places[np.uint64(sample + n)] + part * LANES, tile[n] * scale)
+            _place(load_transposed(wave, start + part * advance + sample, 2 * advance), places, sample, part, points)
 
 
 @inlined
-def _filter(spectrum: Floats, size: int, gains: Floats, backward: Plan, points: Floats) -> None:
-    """The low bins become the points of the short transform. Bin -k is its point k, which makes it run backward."""
-    for point in range(backward.size):
-        k = point if 2 * point < backward.size else point - backward.size
-        source, gain = (size - k if k > 0 else -k) * _POINT, load_one(gains, abs(k))
-        place = backward.places[np.uint64(point)]
+def _gather_int16(samples: NDArray[np.int16], start: int, advance: int, places: Integers, points: Floats) -> None:
+    for sample in range(0, len(places), 2 * TILE):
+        for part in range(2):
+            early, late = load_transposed_int16(samples, start + part * advance + sample, 2 * advance)
+            _place(early, places, sample, part, points)
+            _place(late, places, sample + TILE, part, points)
+
+
+@inlined
+def _filter(spectrum: Floats, tables: Tables, points: Floats) -> None:
+    """The low bins become the points of the short transform."""
+    for point in range(tables.backward.size):
+        source, place, gain = tables.sources[point], tables.backward.places[point], load_one(tables.gains, point)
         store(points, place, load(spectrum, source) * gain)
         store(points, place + LANES, load(spectrum, source + LANES) * gain)
 
 
 @inlined
+def _clipped(value: Lanes) -> Lanes:
+    return minimum(maximum(value, splat(-1.0)), splat(1.0))
+
+
+@inlined
 def _scatter(points: Floats, kept: int, out: Wave, start: int) -> None:
     """The middle of each block goes to ``out``, one after another from ``start``."""
-    for index in range(REACH * _POINT, (REACH + kept) * _POINT, LANES):
-        store(points, index, clipped(load(points, index)))
     for sample in range(0, kept, LANES):
         for part in range(2):
             for lane in range(0, LANES, TILE):
                 tile = load_transposed(points, (REACH + sample) * _POINT + part * LANES + lane, _POINT)
-                store_tile(out, start + (2 * lane + part) * kept + sample, 2 * kept, tile)
+                for n in range(TILE):
+                    store(out, start + (2 * (lane + n) + part) * kept + sample, _clipped(tile[n]))
 
 
 def downsample(samples: Samples, tables: Tables, length: int) -> Wave:
@@ -185,23 +212,23 @@ def _downsample(floats: Wave, integers: NDArray[np.int16], tables: Tables, lengt
     advance, skipped, places = kept * inputs // outputs, lead - REACH, tables.forward.places
     out = np.empty(skipped + length + 2 * LANES * kept, np.float32)
     spectrum, low_bins = aligned_empty((inputs + 1) * _POINT), aligned_empty(outputs * _POINT)
-    padded = np.empty((2 * LANES - 1) * advance + inputs + TILE, np.float32)
+    padded = np.empty((2 * LANES - 1) * advance + len(places), np.float32)
     for first in range(0, skipped + length, 2 * LANES * kept):
         start = (first - lead) * inputs // outputs
         # Never read beyond the ends: the first and last blocks come from a padded copy.
         is_inside = 0 <= start <= max(len(floats), len(integers)) - len(padded)
         if len(integers) and is_inside:
-            _gather(integers, 1 / FULL_SCALE, start, advance, places, spectrum)
+            _gather_int16(integers, start, advance, places, spectrum)
         else:
             if len(integers):
                 fetch(integers, start, 1 / FULL_SCALE, padded)
             elif not is_inside:
                 fetch(floats, start, 1.0, padded)
-            _gather(floats if is_inside else padded, 1.0, start if is_inside else 0, advance, places, spectrum)
+            _gather(floats if is_inside else padded, start if is_inside else 0, advance, places, spectrum)
         # A loop, so that the transform is compiled once.
         for points, plan in ((spectrum, tables.forward), (low_bins, tables.backward)):
             _transform(points, plan)
             if plan.size == inputs:
-                _filter(spectrum, inputs, tables.gains, tables.backward, low_bins)
+                _filter(spectrum, tables, low_bins)
         _scatter(low_bins, kept, out, first)
     return out[skipped : skipped + length]

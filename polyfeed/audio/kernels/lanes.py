@@ -177,14 +177,14 @@ def _interleaving(run: int, span: int) -> list[list[int]]:
     ]
 
 
-def _transposed(builder: Any, first: Any, element: Any, stride: Any) -> list[Any]:
+def _transposed(builder: Any, first: Any, stride: Any) -> list[Any]:
     """Emits the loads and shuffles of :func:`load_transposed`."""
     half = LANES // 2
-    half_pointer = ir.VectorType(element, half).as_pointer()
+    half_vector = ir.VectorType(ir.FloatType(), half)
 
     def load_half(row: int, column: int) -> Any:
-        distance = builder.add(builder.mul(stride, stride.type(row)), stride.type(column))
-        return builder.load(builder.bitcast(builder.gep(first, [distance]), half_pointer), align=2)
+        start = builder.bitcast(builder.gep(first, [builder.mul(stride, stride.type(row))]), half_vector.as_pointer())
+        return builder.load(builder.gep(start, [stride.type(column // half)]), align=2)
 
     def shuffle(left: Any, right: Any, pattern: Sequence[int]) -> Any:
         return builder.shuffle_vector(left, right, _ints(pattern))
@@ -198,8 +198,6 @@ def _transposed(builder: Any, first: Any, element: Any, stride: Any) -> list[Any
     for column in range(0, TILE, half):
         # The loads join the halves, which spares the slow shuffles across them.
         rows = [shuffle(load_half(row, column), load_half(row + half, column), range(LANES)) for row in range(half)]
-        if isinstance(element, ir.IntType):
-            rows = [builder.sitofp(row, FLOATS) for row in rows]
         if half == 4:
             vectors += transposed_four(rows)
         else:
@@ -210,15 +208,30 @@ def _transposed(builder: Any, first: Any, element: Any, stride: Any) -> list[Any
 
 @intrinsic
 def load_transposed(typing: Any, array: Any, index: Any, stride: Any) -> Any:
-    """``TILE`` vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``, from floats or int16."""
+    """``TILE`` vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = _address(context, builder, signature, args)
-        vectors = _transposed(builder, first, context.get_data_type(array.dtype), args[2])
+        vectors = _transposed(builder, _address(context, builder, signature, args), args[2])
         return context.make_tuple(builder, signature.return_type, vectors)
 
-    holds_samples = _is_float_array(array) or array == types.int16[::1]
-    return (types.UniTuple(_lanes, TILE)(array, index, types.intp), generate) if holds_samples else None
+    return (types.UniTuple(_lanes, TILE)(array, index, types.intp), generate) if _is_float_array(array) else None
+
+
+@intrinsic
+def load_transposed_int16(typing: Any, array: Any, index: Any, stride: Any) -> Any:
+    """Two tiles of :func:`load_transposed`, scaled to [-1, 1]. Samples are moved in pairs, as if each were a float."""
+    tile, scale = types.UniTuple(_lanes, TILE), ir.Constant(FLOATS, [2.0**-31] * LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = []
+        for pairs in _transposed(builder, _address(context, builder, signature, args), args[2]):
+            bits = builder.bitcast(pairs, _INTS)
+            in_high_bits = builder.shl(bits, _ints([16] * LANES)), builder.and_(bits, _ints([-(1 << 16)] * LANES))
+            vectors += [builder.fmul(builder.sitofp(each, FLOATS), scale) for each in in_high_bits]
+        tiles = [context.make_tuple(builder, tile, each) for each in (vectors[:TILE], vectors[TILE:])]
+        return context.make_tuple(builder, signature.return_type, tiles)
+
+    return (types.UniTuple(tile, 2)(array, index, types.intp), generate) if array == types.int16[::1] else None
 
 
 @intrinsic
@@ -265,11 +278,6 @@ def log(value: Lanes) -> Lanes:
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     square = ratio * ratio
     return exponent * 0.6931471805599453 + ratio * (2.0 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
-
-
-@inlined
-def clipped(value: Lanes) -> Lanes:
-    return minimum(maximum(value, splat(-1.0)), splat(1.0))
 
 
 @inlined
