@@ -23,6 +23,7 @@ from polyfeed.audio.decoding.reading import (
     read_samples,
     read_stretch,
     resampled_length,
+    warm_up_reading,
 )
 from polyfeed.audio.decoding.source import split_address
 from polyfeed.audio.decoding.stored_features import count_frames, holds_features, read_features
@@ -31,7 +32,6 @@ from polyfeed.audio.dsp.corruption import Corruption
 from polyfeed.audio.dsp.fbank import compute_fbank, fbank
 from polyfeed.audio.dsp.kaldi_options import FbankOptions
 from polyfeed.audio.dsp.numpy_fbank import plain_fbank
-from polyfeed.audio.dsp.rate import warm_up_resampling
 from polyfeed.audio.dsp.spec_augment import SpecAugment
 from polyfeed.audio.dsp.speed import FASTEST, MOST_PHASES, SLOWEST, at_speed, change_speed, simple_fraction
 from polyfeed.audio.extractors import EXTRACTORS, KALDI, FeatureExtractor, register_extractor

@@ -1,7 +1,7 @@
 """The one layout and scale of a waveform: mono float32, shape (N,), in [-1, 1]."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -43,6 +43,25 @@ def _as_floats(samples: NDArray[np.int16]) -> Wave:
     for index in range(len(samples)):
         floats[index] = np.float32(samples[index]) * np.float32(1 / FULL_SCALE)
     return floats
+
+
+def mixed_down(frames: NDArray[Any]) -> Wave:
+    """The mean of (frames, channels). NumPy's own is slow along so short an axis, and gives the same values."""
+    if frames.shape[1] != 2:
+        return (frames if frames.dtype.kind == "f" else frames * np.float32(1 / FULL_SCALE)).mean(axis=1)
+    if frames.dtype.kind == "f":
+        return (frames[:, 0] + frames[:, 1]) * np.float32(0.5)
+    return _mean_of_pairs(as_samples(frames.reshape(-1)))
+
+
+@kernel
+def _mean_of_pairs(samples: NDArray[np.int16]) -> Wave:
+    wave = np.empty(len(samples) // 2, np.float32)
+    for index in range(len(wave)):
+        wave[index] = (np.float32(samples[2 * index]) + np.float32(samples[2 * index + 1])) * np.float32(
+            0.5 / FULL_SCALE
+        )
+    return wave
 
 
 @kernel

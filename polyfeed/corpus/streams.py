@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polyfeed.audio import KEPT_GROUP_BYTES, warm_up_resampling
+from polyfeed.audio import KEPT_GROUP_BYTES, warm_up_reading
 from polyfeed.common import Integers, SkipBudget, name_some
 from polyfeed.corpus.index import Index, Measure
 from polyfeed.corpus.lengths import AudioLength
@@ -98,7 +98,7 @@ class RecordingStream(ManifestStream, ClipStream):
             raise DataError(f"{manifest.path}: names stored features, which --device-front-end cannot take")
         gaps = np.flatnonzero(self.measured["gap"])
         self.report(gaps, "have a length far from the stated one, and the real one is used")
-        warm_up_resampling()
+        warm_up_reading()
 
     def marked(self, fingerprint: str) -> str:
         """The fingerprint, with a mark where plans are made from stated durations."""

@@ -18,7 +18,7 @@ from polyfeed.audio.decoding.source import Source, blaming, split_address
 from polyfeed.audio.decoding.wav import PlainWav
 from polyfeed.audio.dsp.rate import resample
 from polyfeed.audio.dsp.rate import resampled_length as resampled_length
-from polyfeed.audio.samples import FULL_SCALE, Samples, Wave, as_wave, peak
+from polyfeed.audio.samples import Samples, Wave, as_wave, mixed_down, peak
 from polyfeed.common import PathLike, Result
 
 LONGEST_CLIP = 24 * 3600  # seconds; the segments of a longer recording can still be read
@@ -192,7 +192,11 @@ def _mono(frames: NDArray[Any], channel: int | None) -> Samples:
         return frames.reshape(-1)
     if channel is not None:
         return np.ascontiguousarray(frames[:, channel])
-    if frames.shape[1] == 2:  # the same values as the mean, which is slow along so short an axis
-        both = np.add(frames[:, 0], frames[:, 1], dtype=np.float32)
-        return np.multiply(both, np.float32(0.5 if frames.dtype.kind == "f" else 0.5 / FULL_SCALE), out=both)
-    return (frames if frames.dtype.kind == "f" else frames * np.float32(1 / FULL_SCALE)).mean(axis=1)
+    return mixed_down(frames)
+
+
+def warm_up_reading() -> None:
+    """Compiles or loads the kernels that mix and resample, so that forked workers inherit them."""
+    stereo = np.ones((1, 2), np.int16)
+    for samples in (stereo[0], mixed_down(stereo)):
+        resample(samples, 48000, 16000)

@@ -53,12 +53,6 @@ def resample(samples: Samples, from_rate: int, to_rate: int) -> Wave:
     return resampled
 
 
-def warm_up_resampling() -> None:
-    """Compiles or loads the kernels, so that forked workers inherit them."""
-    for kind in (np.float32, np.int16):
-        resample(np.ones(1, kind), 48000, 16000)
-
-
 def _through_soxr(wave: Wave, from_rate: int, to_rate: int) -> Wave:
     """``wave`` is (N,) or (N, channels)."""
     # soxr rounds the length; trailing zeros, which it assumes anyway, make it long enough to cut.
