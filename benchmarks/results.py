@@ -1,7 +1,7 @@
 """A benchmark's figures, as a table and as a chart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _OURS, _THEIRS = "#1f6fb5", "#b8bcc2"
 
@@ -17,6 +17,9 @@ class Result:
     def ratio(self, who: str = "polyfeed") -> float:
         return self.speeds[who] / self.speeds[self.reference]
 
+    def beside_reference(self) -> "Result":
+        return replace(self, speeds={who: self.speeds[who] for who in ("polyfeed", self.reference)})
+
     def __str__(self) -> str:
         verdict = "" if self.target is None else f"; target {self.target:g}: "
         verdict += "" if self.target is None else "met" if self.ratio() >= self.target else "MISSED"
@@ -25,6 +28,7 @@ class Result:
 
 
 def draw_chart(results: Sequence[Result], caption: str, path: str) -> None:
+    """Each result has its own scale, and polyfeed's bar tells its ratio to the reference."""
     from matplotlib.figure import Figure
 
     heights = [len(result.speeds) + 0.5 for result in results]
@@ -35,9 +39,11 @@ def draw_chart(results: Sequence[Result], caption: str, path: str) -> None:
         names = sorted(result.speeds, key=result.speeds.__getitem__)
         speeds = [result.speeds[name] for name in names]
         bars = axes.barh(names, speeds, color=[_OURS if name == "polyfeed" else _THEIRS for name in names])
-        axes.bar_label(bars, [f"{speed:,.0f}" for speed in speeds], padding=3, fontsize=9)
+        gain = {"polyfeed": f"  ({result.ratio():.1f} times)"}
+        labels = [f"{result.speeds[name]:,.0f}{gain.get(name, '')}" for name in names]
+        axes.bar_label(bars, labels, padding=3, fontsize=9)
         axes.set_title(f"{result.work} ({result.unit})", loc="left", fontsize=10, fontweight="bold")
-        axes.set(xticks=[], xlim=(0, 1.12 * max(speeds)))
+        axes.set(xticks=[], xlim=(0, 1.3 * max(speeds)))
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
     figure.supxlabel(caption, fontsize=8, color="#555555")

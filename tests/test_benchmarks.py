@@ -40,6 +40,7 @@ def test_the_speech_benchmark_measures_every_row_and_draws_its_chart(shared, tmp
     output = run("python", ROOT / "benchmarks/speech.py", *manifests, *sizes, "--chart", tmp_path / "chart.png")
     measured = results(output)
     assert {"Fbank", "FLAC to fbank at three speeds", "Mandarin to phones", "An epoch of stage 3"} <= measured.keys()
+    assert {"Decoding WAV", "Decoding FLAC"} <= measured.keys()
     assert sum("kHz" in work and "three speeds" in work for work in measured) == 4 and "decoding alone" in output
     assert all(name in output for name in ("torchaudio", "kaldi-native-fbank", "librosa", "of the arithmetic limit"))
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")

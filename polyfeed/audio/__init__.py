@@ -36,6 +36,7 @@ from polyfeed.audio.dsp.spec_augment import SpecAugment
 from polyfeed.audio.dsp.speed import FASTEST, MOST_PHASES, SLOWEST, at_speed, change_speed, simple_fraction
 from polyfeed.audio.extractors import EXTRACTORS, KALDI, FeatureExtractor, register_extractor
 from polyfeed.audio.front_end import Deferred, FrontEnd, features
+from polyfeed.audio.kernels.lanes import LANES
 from polyfeed.audio.kernels.log_mel import fast_fbank, fbank_kernel
 from polyfeed.audio.samples import FULL_SCALE, Features, Samples, Wave, as_wave
 from polyfeed.audio.transforms import register_transform

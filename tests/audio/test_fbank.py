@@ -116,6 +116,16 @@ def test_an_offset_costs_no_precision():
     assert_within(audio.fbank(quiet + 0.5), torchaudio_fbank(quiet.astype(np.float64)), mean=5e-5, largest=0.01)
 
 
+@pytest.mark.parametrize("options", [{}, {"frame_shift": 100}, {"snip_edges": False}, {"dither": 1.0}], ids=str)
+@pytest.mark.parametrize(("sample", "message"), [(np.nan, "NaN"), (-np.inf, "NaN"), (-3.0, "reaches 3;")])
+def test_a_bad_sample_is_found_also_where_no_frame_lies(options, sample, message):
+    for length, place in ((100, 99), (5003, 0), (5003, 1000), (5003, 5002), (40_000, 20_000)):
+        wave = noise(length)
+        wave[place] = sample
+        with pytest.raises(ValueError, match=message):
+            audio.fbank(wave, **options)
+
+
 def test_layouts_and_types():
     integers = (noise(2000) * 32768).astype(np.int16)
     wave = integers / np.float32(32768)

@@ -1,5 +1,6 @@
-"""A decoder for whole 16-bit mono FLAC files (RFC 9639), the usual form of speech corpora. It outruns libsndfile.
+"""A decoder for whole 16-bit mono FLAC files (RFC 9639), the usual form of speech corpora.
 
+It outruns libsndfile, as the row "Decoding FLAC" of ``benchmarks/speech.py`` shows.
 The kernel reports only success or failure. Any file that it refuses, damaged ones included, goes to libsndfile.
 """
 

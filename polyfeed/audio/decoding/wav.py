@@ -1,4 +1,7 @@
-"""Reads plain 16-bit WAV straight into an array, several times as fast as libsndfile, which gets any other WAV."""
+"""Reads plain 16-bit WAV straight into an array, and leaves any other WAV to libsndfile.
+
+The row "Decoding WAV" of ``benchmarks/speech.py`` shows the gain.
+"""
 
 import struct
 
