@@ -109,7 +109,7 @@ def decoding(stored: Stored, waves: list[Floats], folder: Path, repeats: int) ->
             return file.read(dtype="int16", always_2d=True)
 
     work, paths = f"Decoding {stored.name}", stored.write(waves, folder)
-    readers = {"polyfeed": audio.read_channels, "libsndfile": through_libsndfile}
+    readers: dict[str, Callable[[str], Any]] = {"polyfeed": audio.read_channels, "libsndfile": through_libsndfile}
     if not all(np.array_equal(audio.read_channels(path), through_libsndfile(path)) for path in paths):
         raise SystemExit(f"{work}: polyfeed and libsndfile differ")
     calls = {who: [partial(read, path) for path in paths] for who, read in readers.items()}
