@@ -1,10 +1,11 @@
 """The rows of the speech benchmark that take one clip at a time."""
 
+import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import peers
@@ -61,18 +62,58 @@ def fbank(work: str, target: float, waves: list[Floats], options: FbankOptions, 
     return Result(work, "lhotse", target, _speeds(calls, sum(map(len, waves)) / rate, repeats))
 
 
-def file_to_fbank(work: str, target: float, waves: list[Floats], stem: Path, kind: str, repeats: int) -> Result:
-    paths = [f"{stem}{number}.{kind}" for number in range(len(waves))]
-    for path, wave in zip(paths, waves, strict=True):
-        soundfile.write(path, wave, RATE, "PCM_16")
-    jobs = [(path, speed) for path in paths for speed in SPEEDS]
+class Stored(NamedTuple):
+    """A way to store clips, and the target for the way from such files to their fbank."""
+
+    name: str
+    container: str  # this and the codec are libsndfile's names
+    codec: str
+    rate: int
+    target: float
+
+    @property
+    def work(self) -> str:
+        return f"{self.name} to fbank at three speeds"
+
+    def write(self, waves: list[Floats], folder: Path) -> list[str]:
+        paths = [str(folder / f"{self.codec}-{self.rate}-{n}.{self.container.lower()}") for n in range(len(waves))]
+        for path, wave in zip(paths, waves, strict=True):
+            wave = wave if self.rate == RATE else soxr.resample(wave, RATE, self.rate).clip(-1, 1)
+            soundfile.write(path, wave, self.rate, self.codec, format=self.container)
+        return paths
+
+
+def file_to_fbank(stored: Stored, waves: list[Floats], folder: Path, repeats: int) -> Iterator[Result | str]:
+    """The other fbanks are timed at 16 kHz only, where they matter most."""
+    jobs = [(path, speed) for path in stored.write(waves, folder) for speed in SPEEDS]
     calls = {"polyfeed": [partial(audio.features, *job) for job in jobs]}
-    for who, extract in peers.fbank_peers(FbankOptions()).items():
-        calls[f"soundfile + soxr + {who}"] = [partial(peers.file_to_fbank(extract), *job) for job in jobs]
+    options = FbankOptions()
+    fbanks = peers.fbank_peers(options) if stored.rate == RATE else {"lhotse": peers.lhotse_fbank(options)}
+    for who, extract in fbanks.items():
+        chain = peers.file_to_fbank(extract, lossy=stored.codec != "PCM_16")
+        calls[f"soundfile + soxr + {who}"] = [partial(chain, *job) for job in jobs]
         ours, theirs = ([call()[:, :FILLED_BINS] for call in calls[name]] for name in ("polyfeed", [*calls][-1]))
-        require_agreement(work, who, ours, theirs, ALIKE if who in peers.NOT_KALDI else OTHER_FILTER)
-    seconds = len(SPEEDS) * sum(map(len, waves)) / RATE
-    return Result(work, "soundfile + soxr + lhotse", target, _speeds(calls, seconds, repeats))
+        require_agreement(stored.work, who, ours, theirs, ALIKE if who in peers.NOT_KALDI else OTHER_FILTER)
+    calls["decoding"] = [partial(audio.read_channels, path) for path, _ in jobs]
+    speeds = _speeds(calls, len(SPEEDS) * sum(map(len, waves)) / RATE, repeats)
+    decoding = speeds.pop("decoding")
+    yield Result(stored.work, "soundfile + soxr + lhotse", stored.target, speeds)
+    yield f"  {speeds['polyfeed'] / decoding:.0%} of the speed of its decoding alone: {decoding:,.0f} x real time"
+
+
+def decoding(stored: Stored, waves: list[Floats], folder: Path, repeats: int) -> Result:
+    """A decoder of our own beside libsndfile at its fastest: given a descriptor, and asked for int16."""
+
+    def through_libsndfile(path: str) -> Any:
+        with soundfile.SoundFile(os.open(path, os.O_RDONLY)) as file:
+            return file.read(dtype="int16", always_2d=True)
+
+    work, paths = f"Decoding {stored.name}", stored.write(waves, folder)
+    readers: dict[str, Callable[[str], Any]] = {"polyfeed": audio.read_channels, "libsndfile": through_libsndfile}
+    if not all(np.array_equal(audio.read_channels(path), through_libsndfile(path)) for path in paths):
+        raise SystemExit(f"{work}: polyfeed and libsndfile differ")
+    calls = {who: [partial(read, path) for path in paths] for who, read in readers.items()}
+    return Result(work, "libsndfile", None, _speeds(calls, sum(map(len, waves)) / RATE, repeats))
 
 
 @inlined

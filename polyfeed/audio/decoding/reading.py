@@ -16,8 +16,9 @@ from polyfeed.audio.decoding.recording import Recording
 from polyfeed.audio.decoding.sndfile import Sndfile
 from polyfeed.audio.decoding.source import Source, blaming, split_address
 from polyfeed.audio.decoding.wav import PlainWav
-from polyfeed.audio.samples import FULL_SCALE, Samples, Wave, as_wave, peak, resample
-from polyfeed.audio.samples import resampled_length as resampled_length
+from polyfeed.audio.dsp.rate import resample
+from polyfeed.audio.dsp.rate import resampled_length as resampled_length
+from polyfeed.audio.samples import Samples, Wave, as_wave, mixed_down, peak
 from polyfeed.common import PathLike, Result
 
 LONGEST_CLIP = 24 * 3600  # seconds; the segments of a longer recording can still be read
@@ -109,7 +110,7 @@ def _as_samples(frames: NDArray[Any], recording: Recording, channel: int | None,
     if frames.dtype.kind == "f" and (top := peak(as_wave(samples))) > 1 and not recording.lossy:
         samples = samples / np.float32(top)
     if recording.rate != sample_rate:
-        return resample(as_wave(samples), recording.rate, sample_rate)
+        return resample(samples, recording.rate, sample_rate)
     return np.clip(samples, -1, 1) if recording.lossy else samples
 
 
@@ -191,4 +192,11 @@ def _mono(frames: NDArray[Any], channel: int | None) -> Samples:
         return frames.reshape(-1)
     if channel is not None:
         return np.ascontiguousarray(frames[:, channel])
-    return (frames if frames.dtype.kind == "f" else frames * np.float32(1 / FULL_SCALE)).mean(axis=1)
+    return mixed_down(frames)
+
+
+def warm_up_reading() -> None:
+    """Compiles or loads the kernels that mix and resample, so that forked workers inherit them."""
+    stereo = np.ones((1, 2), np.int16)
+    for samples in (stereo[0], mixed_down(stereo)):
+        resample(samples, 48000, 16000)

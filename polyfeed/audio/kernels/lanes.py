@@ -1,33 +1,40 @@
-"""Eight float32 lanes as a numba type, with its operators.
+"""A vector of float32 lanes as a numba type, with its operators: sixteen lanes with AVX-512, otherwise eight.
 
 numba's auto-vectoriser cannot find the frame-per-lane layout of our kernels. LLVM lowers this type to whatever the CPU
-has: one AVX register, or two of SSE or NEON. Loads and stores check no bounds.
+has: one AVX register, or two of SSE or NEON. Loads and stores check no bounds. Kernels do the same arithmetic in the
+same order at either width, so their results do not depend on it.
 """
 
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 from polyfeed.common import inlined
 
-LANES = 8
+_HOST = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CPU_FEATURES = frozenset(_HOST.split(","))
+_FORCED = os.environ.get("_POLYFEED_LANES")  # for tests and benchmarks: either width runs on any CPU
+LANES = int(_FORCED) if _FORCED in ("8", "16") else 16 if "+avx512f" in CPU_FEATURES else 8
+TILE = 8  # vectors that are transposed at once, at either width
 Lanes = Any  # exists only in compiled code
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
-_CACHE_LINE = 64
+_ALL_BUT_SIGN = 0x7FFFFFFF
+CACHE_LINE = 16  # floats
 
 
 class _LanesType(types.Type):
     def __init__(self) -> None:
-        super().__init__(name="float32x8")
+        super().__init__(name=f"float32x{LANES}")
 
 
 _lanes = _LanesType()
@@ -65,7 +72,7 @@ def _is_float_array(array: Any) -> bool:
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """``array.flat[index : index + 8]``"""
+    """``array.flat[index : index + LANES]``"""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), FLOATS.as_pointer())
@@ -86,7 +93,7 @@ def load_one(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """``array.flat[index : index + 8] = value``"""
+    """``array.flat[index : index + LANES] = value``"""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), FLOATS.as_pointer())
@@ -129,6 +136,26 @@ def maximum(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def minimum(typing: Any, left: Any, right: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), *args)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
+def louder(typing: Any, magnitude: Any, value: Any) -> Any:
+    """The larger of ``magnitude`` and ``abs(value)``. They are compared as integers, where NaN is largest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, new = (builder.bitcast(each, _INTS) for each in args)
+        new = builder.and_(new, _ints([_ALL_BUT_SIGN] * LANES))
+        return builder.bitcast(builder.select(builder.icmp_signed(">", new, old), new, old), FLOATS)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
 def reverse(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.shuffle_vector(args[0], args[0], _ints(range(LANES)[::-1]))
@@ -136,32 +163,75 @@ def reverse(typing: Any, vector: Any) -> Any:
     return _lanes(_lanes), generate
 
 
+def _interleaving(run: int, span: int) -> list[list[int]]:
+    """Two shuffles that take ``run`` lanes from each of two vectors in turn, within every ``span`` lanes."""
+    return [
+        [
+            source + start + half + taken + lane
+            for start in range(0, LANES, span)
+            for taken in range(0, span // 2, run)
+            for source in (0, LANES)
+            for lane in range(run)
+        ]
+        for half in (0, span // 2)
+    ]
+
+
+def _transposed(builder: Any, first: Any, stride: Any) -> list[Any]:
+    """Emits the loads and shuffles of :func:`load_transposed`."""
+    half = LANES // 2
+    half_vector = ir.VectorType(ir.FloatType(), half)
+
+    def load_half(row: int, column: int) -> Any:
+        start = builder.bitcast(builder.gep(first, [builder.mul(stride, stride.type(row))]), half_vector.as_pointer())
+        return builder.load(builder.gep(start, [stride.type(column // half)]), align=2)
+
+    def shuffle(left: Any, right: Any, pattern: Sequence[int]) -> Any:
+        return builder.shuffle_vector(left, right, _ints(pattern))
+
+    def transposed_four(rows: list[Any]) -> list[Any]:
+        """Within every four lanes, where shuffles are cheapest."""
+        mixed = [shuffle(rows[i], rows[i + 1], pattern) for i in (0, 2) for pattern in _interleaving(1, 4)]
+        return [shuffle(mixed[i], mixed[i + 2], pattern) for i in (0, 1) for pattern in _interleaving(2, 4)]
+
+    vectors = []
+    for column in range(0, TILE, half):
+        # The loads join the halves, which spares the slow shuffles across them.
+        rows = [shuffle(load_half(row, column), load_half(row + half, column), range(LANES)) for row in range(half)]
+        if half == 4:
+            vectors += transposed_four(rows)
+        else:
+            pairs = list(zip(transposed_four(rows[:4]), transposed_four(rows[4:]), strict=True))
+            vectors += [shuffle(left, right, pattern) for pattern in _interleaving(4, 8) for left, right in pairs]
+    return vectors
+
+
 @intrinsic
 def load_transposed(typing: Any, array: Any, index: Any, stride: Any) -> Any:
-    """Eight vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
-    half_vector = ir.VectorType(ir.FloatType(), LANES // 2)
-    singles = ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15])
-    pairs = ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15])
+    """``TILE`` vectors. Lane j of vector i is ``array.flat[index + j * stride + i]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = _address(context, builder, signature, args)
-
-        def load_half(row: int, column: int) -> Any:
-            distance = builder.add(builder.mul(args[2], args[2].type(row)), args[2].type(column))
-            return builder.load(builder.bitcast(builder.gep(first, [distance]), half_vector.as_pointer()), align=4)
-
-        def shuffle(left: Any, right: Any, pattern: Sequence[int]) -> Any:
-            return builder.shuffle_vector(left, right, _ints(pattern))
-
-        vectors = []
-        for column in (0, 4):
-            # The loads join the halves, which spares the slow shuffles across them.
-            mixed = [shuffle(load_half(row, column), load_half(row + 4, column), range(LANES)) for row in range(4)]
-            mixed = [shuffle(mixed[i], mixed[i + 1], pattern) for i in (0, 2) for pattern in singles]
-            vectors += [shuffle(mixed[i], mixed[i + 2], pattern) for i in (0, 1) for pattern in pairs]
+        vectors = _transposed(builder, _address(context, builder, signature, args), args[2])
         return context.make_tuple(builder, signature.return_type, vectors)
 
-    return (types.UniTuple(_lanes, LANES)(array, index, types.intp), generate) if _is_float_array(array) else None
+    return (types.UniTuple(_lanes, TILE)(array, index, types.intp), generate) if _is_float_array(array) else None
+
+
+@intrinsic
+def load_transposed_int16(typing: Any, array: Any, index: Any, stride: Any) -> Any:
+    """Two tiles of :func:`load_transposed`, scaled to [-1, 1]. Samples are moved in pairs, as if each were a float."""
+    tile, scale = types.UniTuple(_lanes, TILE), ir.Constant(FLOATS, [2.0**-31] * LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = []
+        for pairs in _transposed(builder, _address(context, builder, signature, args), args[2]):
+            bits = builder.bitcast(pairs, _INTS)
+            in_high_bits = builder.shl(bits, _ints([16] * LANES)), builder.and_(bits, _ints([-(1 << 16)] * LANES))
+            vectors += [builder.fmul(builder.sitofp(each, FLOATS), scale) for each in in_high_bits]
+        tiles = [context.make_tuple(builder, tile, each) for each in (vectors[:TILE], vectors[TILE:])]
+        return context.make_tuple(builder, signature.return_type, tiles)
+
+    return (types.UniTuple(tile, 2)(array, index, types.intp), generate) if array == types.int16[::1] else None
 
 
 @intrinsic
@@ -211,7 +281,7 @@ def log(value: Lanes) -> Lanes:
 
 
 @inlined
-def store_eight(array: NDArray[np.float32], index: int, stride: int, values: tuple[Lanes, ...]) -> None:
+def store_tile(array: NDArray[np.float32], index: int, stride: int, values: tuple[Lanes, ...]) -> None:
     store(array, index, values[0])
     store(array, index + stride, values[1])
     store(array, index + 2 * stride, values[2])
@@ -223,8 +293,42 @@ def store_eight(array: NDArray[np.float32], index: int, stride: int, values: tup
 
 
 @inlined
-def aligned_zeros(count: int) -> NDArray[np.float32]:
+def loudest(magnitude: Lanes, wave: NDArray[np.float32], start: int, end: int) -> Lanes:
+    """``magnitude``, raised so that some lane holds the peak of ``wave[start:end]``."""
+    whole = end - (end - start) % LANES
+    for index in range(start, whole, LANES):
+        magnitude = louder(magnitude, load(wave, index))
+    for index in range(whole, end):
+        magnitude = louder(magnitude, load_one(wave, index))
+    return magnitude
+
+
+@inlined
+def largest_lane(magnitude: Lanes) -> float:
+    lanes = np.empty(LANES, np.float32)
+    store(lanes, 0, magnitude)
+    for lane in range(LANES):
+        magnitude = louder(magnitude, load_one(lanes, lane))
+    store(lanes, 0, magnitude)
+    return lanes[0]
+
+
+@inlined
+def fetch(samples: NDArray[Any], first: int, scale: float, wave: NDArray[np.float32]) -> None:
+    """``wave`` becomes the samples from ``first`` on, with zeros where there are none."""
+    start = min(max(-first, 0), len(wave))
+    end = max(min(len(samples) - first, len(wave)), start)
+    for index in range(start):
+        wave[np.uint64(index)] = 0
+    for index in range(start, end):
+        wave[np.uint64(index)] = np.float32(samples[np.uint64(first + index)]) * np.float32(scale)
+    for index in range(end, len(wave)):
+        wave[np.uint64(index)] = 0
+
+
+@inlined
+def aligned_empty(count: int) -> NDArray[np.float32]:
     """A buffer that starts on a cache line."""
-    memory = np.zeros(count + _CACHE_LINE // 4, np.float32)
-    skip = (_CACHE_LINE - np.int64(memory.ctypes.data) % _CACHE_LINE) // 4
+    memory = np.empty(count + CACHE_LINE, np.float32)
+    skip = CACHE_LINE - np.int64(memory.ctypes.data) // 4 % CACHE_LINE
     return memory[skip : skip + count]
