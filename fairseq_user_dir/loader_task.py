@@ -15,7 +15,7 @@ from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 
-from fairseq_user_dir import options, stand_ins
+from fairseq_user_dir import attention, options, stand_ins
 from fairseq_user_dir.iterator import EpochIterator
 from fairseq_user_dir.rehearsal import rehearse
 from fairseq_user_dir.run_config import RunConfig
@@ -87,11 +87,13 @@ class LoaderTask(FairseqTask):
     refused_options = options.REFUSED
     _criterion: Any = None
     _loader_to_rehearse: Loader | None = None
+    _shapes_repeat = False
 
     def __init__(self, cfg: LoaderConfig, **kwargs: Any) -> None:
         super().__init__(cfg)
         self._tally: Tally | None = None
         self.run_config = RunConfig(cfg)
+        attention.keep_off_cudnn()
         if cfg.update_ordered_indices_seed is True:
             key = "dataset.update_ordered_indices_seed"
             raise options.refusal(key, options.REFUSED[key].reason)
@@ -121,7 +123,8 @@ class LoaderTask(FairseqTask):
         super().begin_epoch(epoch, model)
         loader, self._loader_to_rehearse = self._loader_to_rehearse, None
         if loader is not None:
-            rehearse(loader, model, self._criterion, partial(self.finish, dtype=dtype_of(model)), self.run_config)
+            with attention.cudnn_allowed(self._shapes_repeat):
+                rehearse(loader, model, self._criterion, partial(self.finish, dtype=dtype_of(model)), self.run_config)
 
     def check_start(self, checkpoint: str | None) -> None:
         """fairseq itself would train from scratch if the checkpoint to start from were missing."""
@@ -178,7 +181,8 @@ class LoaderTask(FairseqTask):
         self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
     ) -> tuple[torch.Tensor, int, dict[str, Any]]:
         sample = self.finish(sample, dtype_of(model))
-        loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        with attention.cudnn_allowed(self._shapes_repeat):
+            loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
         if ignore_grad:
             loss, size, log = stand_ins.zeroed(loss, size, log)
         return loss, size, log | (self._tally.take() if self._tally else {})
@@ -247,7 +251,7 @@ class LoaderTask(FairseqTask):
         )
         if dataset.mixture.training:
             check_validation_rows(self.run_config, self._mixture_to_validate)
-            self._tally = loader.tally
+            self._tally, self._shapes_repeat = loader.tally, bool(dataset.mixture.buckets)
             self._loader_to_rehearse = loader if self._tries_costliest_first() else None
         iterator = EpochIterator(loader, max(epoch, 1), for_trainer)
         self.dataset_to_epoch_iter[dataset] = (settings, iterator)

@@ -8,6 +8,7 @@ import torch
 from in_process import V1, train_as_recorded
 from support import assert_same, checkpoint, logged, set_up_task, train
 
+from fairseq_user_dir import attention
 from polyfeed.errors import DataError
 
 TIMES = {"wps", "ups", "wall", "train_wall", "data_wait"}
@@ -79,3 +80,20 @@ def test_a_released_run_that_gave_grouped_shuffling_without_effect_ends_its_pass
     for update, expected in zip(logged(output, "train_inner"), recorded, strict=True):
         assert {name: update[name] for name in expected} == pytest.approx(expected, abs=0.005)
     assert checkpoint(tmp_path)["extra_state"]["train_iterator"]["polyfeed"]["groups"]["since"] == 2
+
+
+@pytest.mark.parametrize(("buckets", "by_the_user"), [(0, True), (4, True), (4, False)])
+def test_attention_takes_cudnn_only_to_train_on_buckets(corpus, monkeypatch, buckets, by_the_user):
+    def step(*_):
+        return 0, 0, {"cudnn": torch.backends.cuda.cudnn_sdp_enabled()}
+
+    for name in ("train_step", "valid_step"):
+        monkeypatch.setattr(f"fairseq.tasks.FairseqTask.{name}", step)
+    torch.backends.cuda.enable_cudnn_sdp(by_the_user)
+    attention._was_allowed.cache_clear()
+    flags = [*corpus.flags, "--train-stage", 3, "--num-batch-buckets", buckets, "--disable-validation"]
+    (task, _), _ = set_up_task(*flags), set_up_task(*flags)  # fine-tuning makes a second task
+    task.load_dataset("train")
+    sample, model = task.get_batch_iterator(task.dataset("train"), max_sentences=8).loader.example(), Stateful(0)
+    assert task.train_step(sample, model, None, None, 0)[2]["cudnn"] == (by_the_user and buckets > 0)
+    assert not task.valid_step(sample, model, None)[2]["cudnn"]
