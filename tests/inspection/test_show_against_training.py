@@ -67,8 +67,12 @@ def doubts(page):
     return " ".join(doubt.text for doubt in page.find("p", "doubt"))
 
 
-def test_every_kind_of_run(tmp_path, corpus, show, capsys):
+def test_every_kind_of_run(tmp_path, corpus, show, capsys, monkeypatch):
     """One test, so that parallel workers do not each train."""
+    from fairseq.trainer import Trainer
+
+    # show imports the pasted command's user dir into this process, and that replaces the trainer's step.
+    monkeypatch.setattr(Trainer, "train_step", Trainer.train_step)
     runs = Runs(tmp_path, corpus)
     from_flags_on_two_ranks(runs, show)
     from_checkpoints(runs, show)
