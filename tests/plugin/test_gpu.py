@@ -71,3 +71,10 @@ def test_the_waveform_recipes_train_in_half_precision(tmp_path):
         losses = [float(loss) for loss in re.findall(r"\| train_inner \|.*? loss=([^,]+),", output)]
         assert "gb_free" in output and losses[3] < losses[0]
     assert re.fullmatch(r"WER \d+\.\d%", output.splitlines()[-1])
+
+
+def test_buckets_train_after_a_trial_of_the_costliest_steps(corpus, tmp_path):
+    flags = ["--max-tokens", 600, "--num-batch-buckets", 3, "--try-costliest-first", "--device-front-end", "--bf16"]
+    flags += ["--max-update", 6, "--distributed-world-size", 1]
+    output = train(corpus, tmp_path, *flags, device="cuda")
+    assert re.search(r"the costliest steps take \d.* GiB", output) and len(logged(output, "train_inner")) == 6
