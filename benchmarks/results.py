@@ -1,7 +1,7 @@
 """A benchmark's figures, as a table and as a chart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 _OURS, _THEIRS = "#1f6fb5", "#b8bcc2"
 
@@ -16,9 +16,6 @@ class Result:
 
     def ratio(self, who: str = "polyfeed") -> float:
         return self.speeds[who] / self.speeds[self.reference]
-
-    def beside_reference(self) -> "Result":
-        return replace(self, speeds={who: self.speeds[who] for who in ("polyfeed", self.reference)})
 
     def __str__(self) -> str:
         verdict = "" if self.target is None else f"; target {self.target:g}: "

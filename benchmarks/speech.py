@@ -99,7 +99,7 @@ def main() -> None:
             print(result, flush=True)
             charted += [result] if isinstance(result, Result) and result.work in CHARTED else []
     if args.chart:
-        draw_chart([each if each.work == FBANK else each.beside_reference() for each in charted], caption, args.chart)
+        draw_chart(charted, f"{caption}. Ratios are to lhotse.", args.chart)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,14 @@ _POINT = 2 * LANES  # floats: a vector of real parts, then one of imaginary part
 _NO_FLOATS, _NO_INTEGERS = np.zeros(0, np.float32), np.zeros(0, np.int16)
 
 
+class Pass(NamedTuple):
+    radix: int
+    is_first: bool  # then it needs no twiddles; only odd radices, which come first, have that form
+
+
+_PASSES = (*(Pass(radix, False) for radix in _RADICES), *(Pass(radix, True) for radix in _RADICES if radix % 2))
+
+
 class Blocks(NamedTuple):
     inputs: int
     outputs: int
@@ -104,7 +112,13 @@ def _plan(size: int) -> Plan:
     # Each part that the last pass joins is finished before the next is begun, while it is in the first-level cache.
     parts = [(first, joined, each) for first in range(0, size, joined) for each in passes[:-1]]
     steps = [
-        (_RADICES.index(radix), first * _POINT, first_twiddle, joined, count // (radix * joined))
+        (
+            _PASSES.index(Pass(radix, joined == 1 and radix % 2 == 1)),
+            first * _POINT,
+            first_twiddle,
+            joined,
+            count // (radix * joined),
+        )
         for first, count, (radix, joined, first_twiddle) in [*parts, (0, size, passes[-1])]
     ]
     spare = np.full(-size % (2 * TILE), size)  # points are stored whole tiles at a time
@@ -128,19 +142,23 @@ def plain_downsample(wave: Wave, tables: Tables, length: int) -> Wave:
     return samples[lead - REACH :][:length].clip(-1, 1).astype(np.float32)
 
 
-@unrolled(*_RADICES)
-def _join(radix: int, points: Memory, twiddles: Memory, joined: Any, groups: Any) -> None:
-    """One pass: in each of ``groups``, ``radix`` transforms of the size ``joined`` become one."""
-    with points.loop(0, groups) as group, points.loop(0, joined) as k:
+@unrolled(*_PASSES)
+def _join(kind: Pass, points: Memory, twiddles: Memory, joined: Any, groups: Any) -> None:
+    """One pass: in each of ``groups``, as many transforms as the radix, of the size ``joined``, become one."""
+    radix, is_first = kind
+    with points.loop(0, groups) as group, points.loop(0, 1 if is_first else joined) as k:
         first = points.moved(radix * _POINT, points.builder.mul(group, joined)).moved(_POINT, k)
-        places, turns = [first.moved(n * _POINT, joined) for n in range(radix)], twiddles.moved(2 * radix, k)
+        turns = twiddles.moved(2 * radix, k)
+        reading, writing = (None, None) if is_first else (points.afresh(joined), points.afresh(joined))
 
         def point(n: int) -> Complex:
-            value = Complex(places[n][0], places[n][1])
-            return value * Complex(turns.scalar(2 * n), turns.scalar(2 * n + 1)) if n else value
+            place = first.moved(n * _POINT, reading)
+            value = Complex(place[0], place[1])
+            return value if is_first or n == 0 else value * Complex(turns.scalar(2 * n), turns.scalar(2 * n + 1))
 
         for n, value in transform(point, radix):
-            places[n][0], places[n][1] = value.real, value.imag
+            place = first.moved(n * _POINT, writing)
+            place[0], place[1] = value.real, value.imag
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""The power spectrum of windowed frames, one in each lane.
+"""Unrolled Fourier transforms, and from them the power spectrum of windowed frames, one in each lane.
 
 A frame is a grid, filled row by row. A real transform down each column, then a complex one along each row of the
 result, gives every bin once: two passes over the data, each step of which is unrolled and works in registers.
@@ -83,7 +83,7 @@ def transform(point: Callable[[int], Complex], size: int) -> Bins:
         yield 0, point(0)
         return
     if size % 2:
-        yield from _odd_transform(point, size)
+        yield from _nine_points(point) if size == 9 else _odd_transform(point, size)
         return
     half = size // 2
     evens = _staged(transform(lambda n: point(2 * n), half), 2 * half)
@@ -91,6 +91,17 @@ def transform(point: Callable[[int], Complex], size: int) -> Bins:
     for (k, even), (_, odd) in zip(evens, odds, strict=True):
         turned = odd * _turn(k / size)
         yield from [(k, even + turned), (k + half, even - turned)]
+
+
+def _nine_points(point: Callable[[int], Complex]) -> Bins:
+    """As three transforms of three points, twice."""
+
+    def third(first: int) -> list[Complex]:
+        bins = dict(transform(lambda n: point(3 * n + first), 3))
+        return [bins[k] * _turn(first * k / 9) for k in range(3)]
+
+    for k, turned in enumerate(zip(third(0), third(1), third(2), strict=True)):
+        yield from ((k + 3 * j, value) for j, value in transform(turned.__getitem__, 3))
 
 
 def _odd_transform(point: Callable[[int], Complex], size: int) -> Bins:

@@ -104,6 +104,10 @@ class Memory:
         with cgutils.for_range(self.builder, stop, cgutils.intp_t(start)) as loop:
             yield loop.index
 
+    def afresh(self, stride: Any) -> Any:
+        """The same integer, hidden from LLVM, which would else keep all its multiples through a loop, and spill."""
+        return self.builder.asm(ir.FunctionType(stride.type, [stride.type]), "", "=r,0", [stride], side_effect=True)
+
     def registers(self, count: int) -> "Memory":
         """``count`` vectors of zeros, to carry sums through a :meth:`loop`. LLVM keeps them in registers."""
         slots = cgutils.alloca_once(self.builder, ir.ArrayType(FLOATS, count), zfill=True)
