@@ -97,6 +97,8 @@ class FrontEnd:
             )
 
     def speeds_for(self, keys: NDArray[np.uint64]) -> NDArray[np.float64]:
+        if len(self.speeds) == 1:
+            return np.full(len(keys), self.speeds[0], np.float64)
         draws = rng.as_uniform(rng.derive_from_each(keys, "speed"))
         return np.array(self.speeds)[(draws * len(self.speeds)).astype(np.int64)]
 
@@ -165,6 +167,8 @@ class FrontEnd:
         return frames
 
     def _decide_augments(self, frames: Integers, keys: NDArray[np.uint64]) -> dict[int, Integers]:
+        if not self.config.transforms:
+            return {}
         own_keys = rng.derive_from_each(keys, "transform")
         return {
             number: transform.decide(rng.derive_from_each(own_keys, number), frames, self.config.widths[number])

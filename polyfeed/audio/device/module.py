@@ -62,17 +62,22 @@ class DeviceFrontEnd(nn.Module):
         64-bit integer for each clip, stay on the CPU: they decide the shapes, so nothing waits for the device.
         Without keys, they come from torch's generator.
         """
-        if any(isinstance(each, Tensor) and each.device.type != "cpu" for each in (lengths, keys)):
+        if any(isinstance(each, Tensor) and not each.is_cpu for each in (lengths, keys)):
             raise ValueError("lengths and keys must be on the CPU")
         if keys is None:
             keys = torch.empty(len(waves), dtype=torch.int64, device="cpu").random_()
-        unsigned = np.array([int(key) % 2**64 for key in _listed(keys)], np.uint64)
-        counts = np.array(_listed(lengths), np.int64)
-        _check_batch(waves, counts, unsigned)
-        if waves.device.type == "cpu" and waves.is_floating_point():  # to look at a GPU's values is to wait for it
+        unsigned, counts = _as_unsigned(keys), np.array(_listed(lengths), np.int64)
+        if waves.is_cpu and waves.is_floating_point():  # to look at a GPU's values is to wait for it
+            _check_batch(waves, counts, unsigned)
             for wave, count in zip(waves.detach(), counts.tolist(), strict=True):
                 checked_samples(wave[:count].float().numpy())
         return (self._training if self.training else self._evaluation)(waves, counts, unsigned)
+
+
+def _as_unsigned(keys: Any) -> NDArray[np.uint64]:
+    if isinstance(keys, np.ndarray) and keys.dtype.kind in "iu":
+        return keys.astype(np.uint64)
+    return np.array([int(key) % 2**64 for key in _listed(keys)], np.uint64)
 
 
 def _listed(values: Any) -> list[int]:
