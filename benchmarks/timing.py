@@ -1,6 +1,5 @@
 """How every benchmark takes its times."""
 
-import ctypes
 import platform
 import time
 from collections.abc import Callable, Mapping
@@ -8,6 +7,8 @@ from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
+
+from polyfeed.common import allocator
 
 
 def use_one_thread() -> str:
@@ -20,11 +21,8 @@ def use_one_thread() -> str:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from returning large arrays to the system: faulting their pages in again can halve a peer's speed."""
-    trim_threshold, mmap_threshold = -1, -3
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(mmap_threshold, 1 << 25)
+    """As polyfeed's workers do. Page faults can halve a peer's speed."""
+    allocator.keep_freed_memory(1 << 30)
 
 
 def least_times(

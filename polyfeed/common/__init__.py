@@ -1,5 +1,6 @@
 """What every other package needs: files, flags, compiling, parallel work, the cache, the bad-row budget, images."""
 
+from polyfeed.common.allocator import keep_freed_memory
 from polyfeed.common.arrays import Booleans, Bytes, Floats, Integers
 from polyfeed.common.buckets import bucket_ends
 from polyfeed.common.budget import SkipBudget, attempt, filter_rows, name_some

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from polyfeed.common import attempt
+from polyfeed.common import attempt, keep_freed_memory
 from polyfeed.errors import RowError
 from polyfeed.loading.mailboxes import AVAILABLE, Mailboxes, Notice
 from polyfeed.loading.stream import Batch, Keys, Rows, Step, Stream, collated
@@ -17,6 +17,7 @@ from polyfeed.loading.tally import batch_counts
 Loaded = tuple[dict[str, Batch], list[RowError], list[dict[str, float]]]
 
 _FORKS = sys.platform == "linux"
+_KEPT_BYTES = 1 << 27  # that a worker has freed, for the waves of its next batch
 
 
 def load_rows(stream: Stream, rows: Rows, keys: Keys) -> tuple[dict[int, Any], list[RowError]]:
@@ -61,6 +62,10 @@ class _Steps:
         return enumerate(self.upcoming)
 
 
+def _start_worker(_number: int) -> None:
+    keep_freed_memory(_KEPT_BYTES)
+
+
 def _unchanged(loaded: Any) -> Any:
     return loaded
 
@@ -89,6 +94,7 @@ class Workers:
         mailboxes = Mailboxes(self._count * self._prefetch + 2) if self._count and _FORKS and AVAILABLE else None
         with_workers: dict[str, Any] = {
             "persistent_workers": True,
+            "worker_init_fn": _start_worker,
             "prefetch_factor": self._prefetch,
             # Spawned ranks would spawn their workers too, copying every index and loading every kernel again.
             "multiprocessing_context": "fork" if _FORKS else None,

@@ -16,7 +16,7 @@ SYNC = re.compile(rb"\xff(?=[\xe0-\xff])")
 _HEADER, _LONGEST_FRAME = 7, 1 << 13  # bytes
 _WALKED_AT_ONCE, _SEARCHED = 1 << 20, 1 << 16  # bytes
 _SURE_RUN = 3  # frames; so many in a row are no accident
-_DECODED_AT_ONCE = 16  # frames
+_DECODED_AT_ONCE = 64  # frames
 _DECODER_DELAY = 529  # samples
 _RESERVOIR = 511  # the most bytes that an MP3 frame borrows from those before it
 _MOST_OVERHEAD = 38  # bytes of a frame that lend nothing

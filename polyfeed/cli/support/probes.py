@@ -149,13 +149,14 @@ def _kernel() -> Finding:
 
     if numba.config.DISABLE_JIT:
         return Finding("cannot run while NUMBA_DISABLE_JIT is set", "unset NUMBA_DISABLE_JIT", fault=True)
-    from polyfeed.audio import FbankOptions, fast_fbank, plain_fbank
+    from polyfeed.audio import LANES, FbankOptions, fast_fbank, plain_fbank
 
     _, cpu, features = cpu_target.target_context.codegen().magic_tuple()
     enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     halves = "NEON" if platform.machine() in ("aarch64", "arm64") else "SSE"
-    vectors = "one 256-bit AVX register" if "avx" in enabled else f"two 128-bit {halves} registers"
-    text = f"compiled by numba for {cpu}: 8 lanes in {vectors}{', with FMA' * ('fma' in enabled)}"
+    avx = "one 512-bit AVX-512 register" if LANES == 16 else "one 256-bit AVX register"
+    vectors = avx if "avx" in enabled else f"two 128-bit {halves} registers"
+    text = f"compiled by numba for {cpu}: {LANES} lanes in {vectors}{', with FMA' * ('fma' in enabled)}"
 
     job = np.random.default_rng(0).standard_normal(4000, np.float32), 1000.0, FbankOptions(num_mel_bins=80)
     error = np.abs(fast_fbank(*job) - plain_fbank(*job)).max()
