@@ -65,6 +65,7 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | str]:
             yield from speech_audio.file_to_fbank(stored, waves, folder, -(-repeats // 2))
     if "decoding" in args.only:
         yield from (speech_audio.decoding(stored, waves, folder, repeats) for stored in OWN_DECODERS)
+        yield speech_audio.mp3_segments(waves[0], folder, repeats)
     if "text" in args.only:
         texts = [row.text for path in args.manifests for row in open_manifest(path)[:MOST_TEXTS]]
         for work, lang, target in (("Mandarin to phones", "zh", 20), ("English to phones", "en", 10)):

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import av
 import numpy as np
 import peers
 import soundfile
@@ -114,6 +115,23 @@ def decoding(stored: Stored, waves: list[Floats], folder: Path, repeats: int) ->
         raise SystemExit(f"{work}: polyfeed and libsndfile differ")
     calls = {who: [partial(read, path) for path in paths] for who, read in readers.items()}
     return Result(work, "libsndfile", None, _speeds(calls, sum(map(len, waves)) / RATE, repeats))
+
+
+def mp3_segments(wave: Floats, folder: Path, repeats: int) -> str:
+    """What a segment costs at three places of a long MP3, which is one clip's frames over and over."""
+    encoder: Any = av.CodecContext.create("libmp3lame", "w")
+    encoder.sample_rate, encoder.layout, encoder.format, encoder.bit_rate = 48000, "mono", "fltp", 64000
+    frame = av.AudioFrame.from_ndarray(soxr.resample(wave, RATE, 48000)[None], "fltp", "mono")
+    frame.sample_rate = 48000
+    frames = b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
+    (path := folder / "long.mp3").write_bytes(frames * -(-1200 * RATE // len(wave)))
+    whole, starts = audio.read_channels(path), (10, 600, 1150)
+    calls = {f"{start:,}": partial(audio.read_channels, path, audio.Excerpt(start, start + 3)) for start in starts}
+    for start, read in zip(starts, calls.values(), strict=True):
+        if not np.allclose(read(), whole[48000 * start : 48000 * (start + 3)], atol=1e-5):
+            raise SystemExit(f"The segment at {start} s of an MP3 differs from the whole")
+    costs = ", ".join(f"{1000 * spent:.1f} ms at {start} s" for start, spent in least_times(calls, repeats).items())
+    return f"3 s of an MP3 of 20 minutes: {costs}"
 
 
 @inlined
