@@ -235,13 +235,15 @@ class LoaderTask(FairseqTask):
         known_settings, known = self.dataset_to_epoch_iter.get(dataset, (None, None))
         if not disable_iterator_cache and known_settings == settings and known.next_epoch_idx == epoch:
             return known
+        # Evaluation under --batch-size alone has no use for the setting that a checkpoint brings.
+        counts_squares = dataset.mixture.training or max_tokens is not None
         loader = open_loader(
             dataset.mixture,
             max_tokens=max_tokens,
             batch_size=max_sentences,
             size_multiple=required_batch_size_multiple,
             max_target_tokens=self._limit("max_target_tokens"),
-            quadratic_length=self._limit("quadratic_length"),
+            quadratic_length=self._limit("quadratic_length") if counts_squares else None,
             grouped=bool(ordering.get("grouped_shuffling")),
             seed=seed,
             rank=shard_id,

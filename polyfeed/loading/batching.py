@@ -29,6 +29,8 @@ class Limits:
         for name, value in vars(self).items():
             if value is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}")
+        if self.quadratic_length and not self.quadratic_length < _UNLIMITED:
+            raise ValueError(f"quadratic_length must be a length, not {self.quadratic_length}")
         if self.quadratic_length and not self.max_tokens:
             raise DataError("--quadratic-length changes what --max-tokens counts, so it needs that flag")
 

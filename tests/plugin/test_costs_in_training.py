@@ -97,3 +97,12 @@ def test_attention_takes_cudnn_only_to_train_on_buckets(corpus, monkeypatch, buc
     sample, model = task.get_batch_iterator(task.dataset("train"), max_sentences=8).loader.example(), Stateful(0)
     assert task.train_step(sample, model, None, None, 0)[2]["cudnn"] == (by_the_user and buckets > 0)
     assert not task.valid_step(sample, model, None)[2]["cudnn"]
+
+
+def test_evaluation_by_batch_size_alone_leaves_out_a_checkpoints_quadratic_length(corpus):
+    task, _ = set_up_task(*corpus.flags, "--train-stage", 3, "--quadratic-length", 200, "--disable-validation")
+    for split in ("train", "valid"):
+        task.load_dataset(split)
+    assert len(task.get_batch_iterator(task.dataset("valid"), max_sentences=2)) == 3
+    with pytest.raises(DataError, match="--quadratic-length changes what --max-tokens counts"):
+        task.get_batch_iterator(task.dataset("train"), max_sentences=2)

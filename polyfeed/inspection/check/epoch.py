@@ -19,6 +19,7 @@ from polyfeed.speech import encoder_steps
 SAMPLED_ROWS = 2000  # roughly how many rows are loaded to measure the masks
 _STEPS_AT_ONCE = 4096
 _USUAL_RANKS = (8, 64)
+_SIMULATED_STEPS, _MOST_SIMULATED_PASSES = 5000, 8
 _MASKS = ("specaugment", "spans", "phones", "cells")
 _DECODER_LOSSES = {"pair": "s2t", "text": "p2t", "audio": "s2c"}
 
@@ -90,17 +91,22 @@ def describe_epoch(run: Run, whole: Planner) -> dict[str, Any]:
         "ranks": ranks,
         "updates": run.trainer.updates_in(-(-len(plan) // ranks), epoch=1),
         "grouped": run.trainer.grouped_shuffling,
-        "waiting_share": _waiting(plan, run),
+        "waiting_share": _waiting(whole, number, run),
         "streams": {stream.name: describe(stream.name) | _cropping(stream, planned) for stream in streams},
         "target_share": {loss: count / sum(targets.values()) for loss, count in targets.items()},
     }
 
 
-def _waiting(plan: Plan, run: Run) -> dict[str, float]:
-    """By the number of ranks: the run's, or for a run on one, some that it might get."""
-    ranks, costs = run.trainer.distributed_world_size, plan.costs(run.trainer.limits)
-    steps_per_update = run.trainer.batches_per_update(epoch=1)
-    counts = (count for count in ([ranks] if ranks > 1 else _USUAL_RANKS) if count * steps_per_update <= len(plan))
+def _waiting(planner: Planner, first: int, run: Run) -> dict[str, float]:
+    """By the number of ranks: the run's, or for a run on one, some that it might get.
+
+    Updates that span two passes wait longest, so short passes are followed by more. Windows take too long to open.
+    """
+    steps, trainer = len(planner[first]), run.trainer
+    passes = 1 if planner.is_windowed else min(-(-_SIMULATED_STEPS // steps), _MOST_SIMULATED_PASSES)
+    costs = np.concatenate([planner[first + later].costs(trainer.limits) for later in range(passes)])
+    ranks, steps_per_update = trainer.distributed_world_size, trainer.batches_per_update(epoch=1)
+    counts = (count for count in ([ranks] if ranks > 1 else _USUAL_RANKS) if count * steps_per_update <= steps)
     return {str(count): waiting_share(costs, count, steps_per_update) for count in counts}
 
 

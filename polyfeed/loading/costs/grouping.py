@@ -107,7 +107,10 @@ def _sorted_within(batches: Integers, sets: Integers, costs: NDArray[np.float64]
 
 
 def waiting_share(costs: NDArray[np.float64], ranks: int, steps_per_update: int = 1) -> float:
-    """The share of their time that ranks wait for the slowest of each update, where steps take as long as ``costs``."""
-    updates = len(costs) // (ranks * steps_per_update)
-    busy = costs[: updates * steps_per_update * ranks].reshape(updates, steps_per_update, ranks).sum(axis=1)
+    """The share of their time that ranks wait for the slowest of each update, where steps take as long as ``costs``.
+
+    The first steps stand in for those that would fill the last update.
+    """
+    updates = -(-len(costs) // (ranks * steps_per_update))
+    busy = np.resize(costs, (updates, steps_per_update, ranks)).sum(axis=1)
     return float(1 - busy.mean() / busy.max(axis=1).mean()) if busy.any() else 0.0
