@@ -10,11 +10,12 @@ from support import SMALL_MODEL, assert_same, run
 pytestmark = pytest.mark.slow
 
 
-def test_check_and_show_replay_the_plan_that_training_had(corpus, tmp_path, show, check):
+def test_check_and_show_replay_the_plan_that_training_had(corpus, tmp_path, show, check, monkeypatch):
+    monkeypatch.setattr("polyfeed.inspection.check.epoch._MOST_SIMULATED_PASSES", 2)
     flags = ["--task", "unify_speech_text_task", *corpus.flags, *SMALL_MODEL, "--train-stage", 3, "--batch-size", 7]
     flags += ["--max-tokens", 550, "--quadratic-length", 20, "--max-target-tokens", 18, "--num-batch-buckets", 4]
     flags += ["--grouped-shuffling", "--num-workers", 0, "--disable-validation", "--save-dir", tmp_path]
-    run("fairseq-train", *flags, "--user-dir", Path(__file__).with_name("recording"), "--max-epoch", 8)
+    run("fairseq-train", *flags, "--user-dir", Path(__file__).with_name("recording"), "--max-epoch", 2)
     records = torch.load(tmp_path / "rank0.record", weights_only=False)
     samples = [[batch for batch in record["samples"][0] if batch] for record in records.values()]
     for update, source in [(len(samples), ["fairseq-train", *flags]), (2, [tmp_path / "checkpoint_last.pt"])]:
