@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import run, set_up_task
+from support import ROOT, run, set_up_task
 
 
 def test_other_programs_load_and_see_nothing_even_with_a_newer_hydra(tmp_path):
@@ -21,11 +21,17 @@ def test_other_programs_load_and_see_nothing_even_with_a_newer_hydra(tmp_path):
     (tmp_path / "hydra/conf.py").touch()
     script = """
 import sys
-print(sorted(name for name in sys.modules if name.startswith(("polyfeed", "fairseq", "torch", "numpy", "typing"))))
+print(sorted(name for name in sys.modules if name.startswith(("polyfeed", "fairseq", "torch", "numpy"))))
 import hydra.conf
 print("polyfeed_repairs.repairs" in sys.modules)
 """
     assert run("python", "-c", script, cwd=tmp_path).splitlines() == ["['polyfeed_repairs']", "False"]
+
+
+def test_the_hook_does_not_slow_every_start_by_importing_typing():
+    """Without the site's .pth files, since those of other packages may import it."""
+    script = "import sys, polyfeed_repairs; polyfeed_repairs.install(); print('typing' in sys.modules)"
+    assert run("python", "-S", "-c", script, cwd=ROOT).strip() == "False"
 
 
 def test_the_core_works_without_loading_fairseq(tmp_path):
